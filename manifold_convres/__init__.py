@@ -1,0 +1,1 @@
+"""Learn a function from samples on a manifold, with an atlas of ConvResNets."""
