@@ -1,0 +1,76 @@
+"""The one interface between users' coordinates and the points in R^E that the atlas sees."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from manifold_convres._types import FloatArray
+
+State = Mapping[str, np.ndarray]
+
+
+class Tangent(NamedTuple):
+    """The tangent planes at `n` points, as the embedding and as the user see them.
+
+    Attributes
+    ----------
+    frame : ndarray of shape (n, E, d)
+        Derivative of `embed` along an orthonormal basis of the tangent plane.
+    basis : ndarray of shape (n, d, U)
+        That basis in the user's terms: the user's gradient is ``ambient_gradient @ frame @ basis``.
+    curvature : ndarray of shape (n, E)
+        Laplace-Beltrami operator of `embed`: the Laplacian of a function is
+        ``trace(frame.T @ ambient_hessian @ frame) + ambient_gradient @ curvature``.
+    """
+
+    frame: FloatArray
+    basis: FloatArray
+    curvature: FloatArray
+
+
+class Geometry:
+    """What is known about the space that the rows of ``X`` lie on. This base class is the bare cloud.
+
+    Attributes
+    ----------
+    dim : int or None
+        Intrinsic dimension, or None if it has to be estimated.
+    needs_connectivity : bool
+        Whether `embed` looks points up on a mesh, which no literal network can do.
+    """
+
+    dim: int | None = None
+    needs_connectivity: bool = False
+
+    def flatten(self, X: Any) -> Any:
+        """Turn points in the space's own shape into rows. Anything else passes untouched."""
+        return X
+
+    def candidates(self, X: FloatArray) -> list["Geometry"]:
+        """Check the whole training set `X`, of shape (n, D), and return the embeddings worth fitting."""
+        return [self]
+
+    def embed(self, X: FloatArray) -> FloatArray:
+        """Map finite float64 points of shape (n, D) to shape (n, E), refusing those off the manifold."""
+        return X
+
+    def tangent(self, X: FloatArray) -> Tangent | None:
+        """Return the tangent planes at `X`, or None if they have to be learned from the samples."""
+        return None
+
+    def pull_back(self, X: FloatArray, gradient: FloatArray) -> FloatArray:
+        """Apply the chain rule through `embed`: shape (n, k, E) to (n, k, D), in the raw columns of `X`."""
+        return gradient
+
+    def state(self) -> dict[str, np.ndarray]:
+        """Return plain arrays from which `restore_geometry` rebuilds this geometry."""
+        return {"kind": np.array(type(self).__name__)}
+
+    @classmethod
+    def from_state(cls, state: State) -> "Geometry":
+        """Invert `state`."""
+        return cls()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
