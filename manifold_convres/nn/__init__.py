@@ -1,0 +1,45 @@
+"""The paper's networks in torch: the ConvResNet class, its sub-networks, and a builder that writes them."""
+
+from manifold_convres.nn._arithmetic import (
+    clip,
+    gated,
+    multiplication_network,
+    product,
+    quotient,
+    reciprocal,
+    square,
+)
+from manifold_convres.nn._builder import NetworkBuilder
+from manifold_convres.nn._convresnet import ConvResNet, NetworkSize, OneSidedConv, ResidualBlock
+from manifold_convres.nn._determination import (
+    chart_determination_network,
+    polynomial_step,
+    ramp_step,
+    squared_distance,
+)
+from manifold_convres.nn._polynomial import chebyshev_series
+from manifold_convres.nn._signal import Signal, concatenate, constant, relu
+
+__all__ = [
+    "ConvResNet",
+    "NetworkBuilder",
+    "NetworkSize",
+    "OneSidedConv",
+    "ResidualBlock",
+    "Signal",
+    "chart_determination_network",
+    "chebyshev_series",
+    "clip",
+    "concatenate",
+    "constant",
+    "gated",
+    "multiplication_network",
+    "polynomial_step",
+    "product",
+    "quotient",
+    "ramp_step",
+    "reciprocal",
+    "relu",
+    "square",
+    "squared_distance",
+]
