@@ -2,7 +2,7 @@
 
     python datasets/rebuild.py
 
-Needs pip and Debian's apt-get and dpkg. The source packages are unpacked in a temporary folder, not installed.
+Needs pip and Debian's apt-get and dpkg. The sources are unpacked in a temporary folder, not installed.
 """
 
 import ast

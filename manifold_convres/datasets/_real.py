@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ._dataset import Dataset
+from manifold_convres.datasets._dataset import Dataset
+from manifold_convres.manifolds._angles import Angles, LonLat
 
 
 def load_geoid() -> Dataset:
@@ -26,9 +27,7 @@ def load_geoid() -> Dataset:
     """
     arrays = _read("geoid")
     lonlat = arrays["lonlat"].astype(float)
-    lon, lat = np.radians(lonlat).T
-    X = np.c_[np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)]
-    return Dataset(X, arrays["height"].astype(float), 2, coordinates=lonlat)
+    return Dataset(LonLat().embed(lonlat), arrays["height"].astype(float), 2, coordinates=lonlat)
 
 
 def load_backbone_energy(residue: str = "ALA") -> Dataset:
@@ -45,7 +44,7 @@ def load_backbone_energy(residue: str = "ALA") -> Dataset:
     Returns
     -------
     Dataset
-        `X` holds (cos phi, sin phi, cos psi, sin psi), `coordinates` (phi, psi) in degrees, and `y` kJ/mol.
+        `X` holds (cos phi, cos psi, sin phi, sin psi), `coordinates` (phi, psi) in degrees, and `y` kJ/mol.
         The 576 rows come in random order.
     """
     arrays = _read("backbone_energy")
@@ -53,16 +52,14 @@ def load_backbone_energy(residue: str = "ALA") -> Dataset:
     if residue not in energies:
         raise ValueError(f"There is no map for residue={residue!r}. Choose one of {', '.join(energies)}.")
     angles = arrays["angles"].astype(float)
-    phi, psi = np.radians(angles).T
-    X = np.c_[np.cos(phi), np.sin(phi), np.cos(psi), np.sin(psi)]
-    return Dataset(X, energies[residue], 2, coordinates=angles)
+    return Dataset(Angles().embed(angles), energies[residue], 2, coordinates=angles)
 
 
 def load_scalp_potential() -> Dataset:
     """Load a measured field on a mesh: the potential at the 256 electrodes of an EEG cap.
 
     It is the averaged response 30 ms after a pulse to the median nerve of the right arm, from the data of
-    SpharaPy (Uwe Graichen). The mesh is open at the neck and face.
+    SpharaPy (Uwe Graichen). The mesh has one boundary, the rim of the cap.
 
     Returns
     -------
