@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from manifold_convres._types import FloatArray
+from manifold_convres._types import BoolArray, FloatArray
 
 State = Mapping[str, np.ndarray]
 
@@ -74,3 +74,19 @@ class Geometry:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
+
+
+def require_columns(X: FloatArray, count: int, owner: Geometry, meaning: str) -> None:
+    """Refuse `X` unless it has the `count` columns that `owner` expects."""
+    if X.shape[1] != count:
+        raise ValueError(f"{owner!r} needs {count} columns ({meaning}), but X has {X.shape[1]}.")
+
+
+def refuse_rows(bad: BoolArray | np.bool_, X: FloatArray, finding: str, remedy: str) -> None:
+    """Raise if any row is `bad`, giving their count, the first of them and the remedy."""
+    if bad.any():
+        first = int(bad.argmax())
+        values = ", ".join(f"{value:.8g}" for value in X[first, :9]) + (", ..." if X.shape[1] > 9 else "")
+        raise ValueError(
+            f"{bad.sum()} of {len(X)} points {finding}; the first is ({values}), at index {first}. {remedy}"
+        )

@@ -2,9 +2,15 @@
 
 from typing import Any
 
+from manifold_convres.manifolds._angles import Angles, LonLat
 from manifold_convres.manifolds._geometry import Geometry, State
+from manifold_convres.manifolds._mesh import Mesh
+from manifold_convres.manifolds._quaternions import Quaternions
+from manifold_convres.manifolds._space import Space
 
-_KINDS: dict[str, type[Geometry]] = {kind.__name__: kind for kind in (Geometry,)}
+_KINDS: dict[str, type[Geometry]] = {
+    kind.__name__: kind for kind in (Geometry, LonLat, Angles, Quaternions, Space, Mesh)
+}
 
 
 def as_geometry(manifold: Any) -> Geometry:
@@ -13,7 +19,20 @@ def as_geometry(manifold: Any) -> Geometry:
         return Geometry()
     if isinstance(manifold, Geometry):
         return manifold
-    raise ValueError(f"manifold={manifold!r} is not a manifold.")
+    # Going by name spares every user the import of two slow libraries.
+    ancestors = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(manifold).__mro__}
+    if ("geomstats", "Manifold") in ancestors:
+        return Space.from_geomstats(manifold)
+    if ("trimesh", "Trimesh") in ancestors:
+        return Mesh(manifold.vertices, manifold.faces)
+    if isinstance(manifold, type):
+        raise ValueError(
+            f"manifold is the class {manifold.__name__}; pass an instance: {manifold.__name__}(...)."
+        )
+    raise ValueError(
+        f"manifold={manifold!r} is not a manifold. Pass None, a geomstats space, a trimesh.Trimesh, or one "
+        "of LonLat(), Angles(), Quaternions() and Mesh.load(path) from manifold_convres.manifolds."
+    )
 
 
 def restore_geometry(state: State) -> Geometry:

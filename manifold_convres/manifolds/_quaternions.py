@@ -1,0 +1,65 @@
+"""Rotations given as unit quaternions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from manifold_convres._types import FloatArray
+from manifold_convres.manifolds._geometry import Geometry, State, Tangent, refuse_rows, require_columns
+
+# Wide enough for quaternions printed with two decimals.
+_NORM_TOLERANCE = 0.03
+
+
+@dataclass(frozen=True)
+class Quaternions(Geometry):
+    """Rotations in three dimensions, with rows of unit quaternions; q and -q are one rotation.
+
+    The embedding is the rotation matrix, row by row. Derivatives use the round metric of the unit
+    quaternions, in which a rotation by an angle t has length t / 2. A gradient has four components, in the
+    order of the columns, and is orthogonal to its quaternion.
+
+    Parameters
+    ----------
+    scalar_first : bool
+        Whether the columns are (w, x, y, z) or, as in SciPy, (x, y, z, w).
+    """
+
+    scalar_first: bool = False
+    dim = 3
+
+    def _unit(self, X: FloatArray) -> FloatArray:
+        """Check `X` and return the normalised components x, y, z, w, of shape (4, n)."""
+        require_columns(X, 4, self, "w, x, y, z" if self.scalar_first else "x, y, z, w")
+        norm = np.sqrt(np.einsum("ni,ni->n", X, X))
+        remedy = "Check the columns, or divide each row by its norm."
+        refuse_rows(np.abs(norm - 1) > _NORM_TOLERANCE, X, "are not unit quaternions", remedy)
+        return np.roll(X.T, -bool(self.scalar_first), axis=0) / norm
+
+    def embed(self, X: FloatArray) -> FloatArray:
+        x, y, z, w = self._unit(X)
+        halves = [
+            *(0.5 - y * y - z * z, x * y - z * w, x * z + y * w),
+            *(x * y + z * w, 0.5 - x * x - z * z, y * z - x * w),
+            *(x * z - y * w, y * z + x * w, 0.5 - x * x - y * y),
+        ]
+        return 2 * np.stack(halves, axis=1)
+
+    def tangent(self, X: FloatArray) -> Tangent:
+        x, y, z, w = self._unit(X)
+        # The products q i, q j and q k: each turns the body about one of its own axes, at twice unit speed.
+        basis = np.array([[w, z, -y, -x], [-z, w, x, -y], [y, -x, w, -z]]).transpose(2, 0, 1)
+        points = self.embed(X)
+        frame = 2 * np.cross(points.reshape(-1, 3, 1, 3), np.eye(3)).swapaxes(2, 3).reshape(-1, 9, 3)
+        return Tangent(frame, np.roll(basis, bool(self.scalar_first), axis=2), -8 * points)
+
+    def pull_back(self, X: FloatArray, gradient: FloatArray) -> FloatArray:
+        frame, basis, _ = self.tangent(X)
+        return gradient @ frame @ basis / np.linalg.norm(X, axis=1)[:, None, None]
+
+    def state(self) -> dict[str, np.ndarray]:
+        return super().state() | {"scalar_first": np.array(bool(self.scalar_first))}
+
+    @classmethod
+    def from_state(cls, state: State) -> "Quaternions":
+        return cls(bool(state["scalar_first"]))

@@ -1,0 +1,140 @@
+"""Mesh files keep their vertex order and their values, or are refused."""
+
+import struct
+import sys
+
+import numpy as np
+import pytest
+import trimesh
+from numpy.testing import assert_allclose, assert_array_equal
+
+from manifold_convres.manifolds import Mesh
+from manifold_convres.manifolds._mesh_files import MAX_FILE_BYTES, write_mesh
+
+# A unit square and a triangle beside it; the first and the last vertex are unused.
+VERTICES = [[9, 9, 9], [0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [2, 0, 0], [7, 7, 7]]
+ROWS = [" ".join(map(str, vertex)) for vertex in VERTICES]
+OBJ = "\n".join(
+    [
+        "# caf\xe9",
+        "mtllib absent.mtl",
+        *(f"v {row}" for row in ROWS[:5]),
+        *("vt 0 0", "vt 1 0", "vt 1 1", "vn 0 0 1", "usemtl a", "f -4/1/1 -3/2/1 -2/3/1 -1/1/1"),
+        *(f"v\t{row}" for row in ROWS[5:]),
+        *("usemtl b", "f 3/3 6/1 \\", "4/2 # across the seam", ""),
+    ]
+)
+PLY = "\n".join(
+    [
+        *("ply", "format ascii 1.0", "element vertex 7"),
+        *(f"property float {name}" for name in ("x", "y", "z", "heat")),
+        *("element face 2", "property list uchar int vertex_indices", "end_header"),
+        *(f"{row} {i / 2}" for i, row in enumerate(ROWS)),
+        *("4 1 2 3 4", "3 2 5 3", ""),
+    ]
+)
+OFF = "\n".join(["OFF", "7 2 0", *ROWS, "4 1 2 3 4", "3 2 5 3", ""])
+TEXTS = {"obj": OBJ, "ply": PLY, "off": OFF}
+
+
+def area(mesh):
+    return trimesh.triangles.area(mesh.vertices[mesh.faces]).sum()
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8-sig"])
+@pytest.mark.parametrize("kind", TEXTS)
+def test_text_formats_keep_every_vertex_in_order(tmp_path, kind, encoding, newline):
+    path = tmp_path / f"mesh.{kind.upper()}"
+    path.write_text(TEXTS[kind], encoding=encoding, newline=newline)
+    mesh = Mesh.load(path)
+    assert_array_equal(mesh.vertices, VERTICES)
+    assert (len(mesh.faces), area(mesh)) == (3, 1.5)
+    if kind == "ply":
+        assert_array_equal(mesh.point_data["heat"], np.arange(7) / 2)
+
+
+def test_binary_ply_may_mix_quads_and_triangles(tmp_path):
+    header = PLY[: PLY.index("end_header")].replace("ascii", "binary_little_endian") + "end_header\n"
+    rows, faces = (
+        np.c_[VERTICES, np.arange(7)].astype("<f4"),
+        struct.pack("<B4iB3i", 4, 1, 2, 3, 4, 3, 2, 5, 3),
+    )
+    (tmp_path / "mixed.ply").write_bytes(header.encode() + rows.tobytes() + faces)
+    mesh = Mesh.load(tmp_path / "mixed.ply")
+    assert_array_equal(np.c_[mesh.vertices, mesh.point_data["heat"]], rows)
+    assert area(mesh) == 1.5
+
+
+def test_stl_keeps_its_corners(tmp_path):
+    box = trimesh.creation.box()
+    box.export(tmp_path / "box.stl")
+    assert_array_equal(Mesh.load(tmp_path / "box.stl").vertices, box.triangles.reshape(-1, 3))
+
+
+def test_glb_places_its_parts_and_keeps_their_attributes(tmp_path):
+    scene, box = trimesh.Scene(), trimesh.creation.box()
+    for i in range(5):
+        part = trimesh.creation.box([1, 1, 1 + i])
+        part.vertex_attributes["_heat"] = np.arange(8, dtype="f4") + 8 * i
+        scene.add_geometry(part, transform=trimesh.transformations.translation_matrix([3 * i, 0, 0]))
+    scene.export(tmp_path / "parts.glb")
+    mesh = Mesh.load(tmp_path / "parts.glb")
+    assert_allclose(mesh.vertices[:, 0], np.concatenate([box.vertices[:, 0] + 3 * i for i in range(5)]))
+    assert_array_equal(mesh.point_data["_heat"], np.arange(40))
+    assert area(mesh) == pytest.approx(70)
+
+
+@pytest.mark.parametrize("suffix", [".ply", ".vtk", ".VTU", ".vtp"])
+def test_written_meshes_read_back_exactly_and_are_refused_when_cut_short(tmp_path, suffix):
+    if suffix != ".ply":
+        pytest.importorskip("pyvista")
+    ball, path = trimesh.creation.icosphere(2), tmp_path / f"out{suffix}"
+    vertices = np.vstack([[3, 3, 3], ball.vertices]) + 5e6
+    fields = {"heat": np.sin(vertices[:, 0]), "label": np.arange(len(vertices), dtype="u1")}
+    write_mesh(path, tmp_path / "source.obj", vertices, ball.faces + 1, fields)
+    mesh = Mesh.load(path)
+    assert_array_equal(mesh.vertices, vertices)
+    assert_array_equal(mesh.faces, ball.faces + 1)
+    for name, values in fields.items():
+        assert_array_equal(mesh.point_data[name], values, strict=True)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
+    with pytest.raises(ValueError, match="damaged"):
+        Mesh.load(path)
+
+
+def test_a_volume_mesh_gives_its_skin_and_keeps_its_cells(tmp_path):
+    pyvista = pytest.importorskip("pyvista")
+    pyvista.ImageData(dimensions=(4, 4, 4)).cast_to_unstructured_grid().save(tmp_path / "block.vtu")
+    mesh = Mesh.load(tmp_path / "block.vtu")
+    assert (mesh.solid, len(mesh.vertices), area(mesh)) == (True, 64, 54)
+    write_mesh(tmp_path / "out.vtk", tmp_path / "block.vtu", mesh.vertices, mesh.faces, {"f": np.ones(64)})
+    assert pyvista.read(tmp_path / "out.vtk").volume == pytest.approx(27)
+
+
+@pytest.mark.parametrize("kind", ["ply", "off"])
+def test_a_text_file_that_lacks_its_last_face_is_refused(tmp_path, kind):
+    (tmp_path / f"cut.{kind}").write_text(TEXTS[kind].removesuffix("3 2 5 3\n"))
+    with pytest.raises(ValueError, match="header announces"):
+        Mesh.load(tmp_path / f"cut.{kind}")
+
+
+@pytest.mark.parametrize("suffix", [".ply", ".obj", ".off", ".stl", ".glb", ".txt"])
+def test_a_file_of_another_kind_is_refused_by_name(tmp_path, suffix):
+    (tmp_path / f"letter{suffix}").write_text("Dear reader,\nthis is no mesh.\n")
+    with pytest.raises(ValueError, match="letter"):
+        Mesh.load(tmp_path / f"letter{suffix}")
+
+
+def test_a_file_past_the_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "huge.stl").open("wb") as file:
+        file.truncate(MAX_FILE_BYTES + 1)
+    with pytest.raises(ValueError, match="limit is 4 GiB"):
+        Mesh.load(tmp_path / "huge.stl")
+
+
+def test_a_missing_vtk_library_names_the_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyvista", None)
+    (tmp_path / "a.vtu").write_text("<VTKFile/>")
+    with pytest.raises(ImportError, match=r"manifold_convres\[vtk\]"):
+        Mesh.load(tmp_path / "a.vtu")
