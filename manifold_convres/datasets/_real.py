@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from manifold_convres.datasets._dataset import Dataset
-from manifold_convres.manifolds._angles import Angles, LonLat
+from manifold_convres.manifolds import Angles, LonLat
 
 
 def load_geoid() -> Dataset:
