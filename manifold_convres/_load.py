@@ -1,0 +1,18 @@
+"""Open a saved estimator."""
+
+from os import PathLike
+from typing import Any
+
+from . import _file
+from ._regressor import ManifoldRegressor
+
+
+def load(path: str | PathLike[str]) -> Any:
+    """Return the estimator that `save` wrote to `path`. Nothing in the file is run as code.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, of another format, or from a newer release.
+    """
+    return _file.read(path, {cls._estimator_kind: cls for cls in (ManifoldRegressor,)})

@@ -1,0 +1,60 @@
+"""Tangent planes and curvature of a bare point cloud, from a fit of the cloud to itself."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ._model import Model, construct
+from ._types import FloatArray
+from .atlas import Neighbours, cover
+from .manifolds import Tangent
+from .solvers import MAX_DEGREE
+
+_MOST_VALUES = 1_000_000  # samples times coordinates: every coordinate is an output of every chart
+_FEW_COORDINATES = 8
+
+
+@dataclass(frozen=True)
+class Surface:
+    r"""A map G from near the manifold onto it, with G(x) = x on it.
+
+    Each chart fits all D coordinates as polynomials of its d tangent ones. So the range of G's Jacobian is
+    the tangent plane, and the normal part of G's Laplacian along that plane is the mean curvature vector.
+    """
+
+    retraction: Model
+    centers: Neighbours
+    frames: FloatArray
+
+    @classmethod
+    def learn(cls, sites: FloatArray, dim: int, n_jobs: int | None) -> "Surface":
+        rng = np.random.default_rng(0)
+        sites = sites[rng.permutation(len(sites)) < max(4000, _MOST_VALUES // sites.shape[1])]
+        found = cover(sites, dim, None, rng, n_jobs)
+        flat = [
+            level._replace(charts=replace(level.charts, frames=level.charts.frames[:, :dim].copy()))
+            for level in found.levels
+        ]
+        retraction, _ = construct(
+            sites, sites, np.ones(len(sites)), found._replace(levels=flat), MAX_DEGREE, n_jobs=n_jobs
+        )
+        return cls(retraction, Neighbours(flat[0].charts.centers), flat[0].charts.frames)
+
+    def tangent(self, X: FloatArray, curvature: bool, n_jobs: int | None) -> Tangent:
+        """Return the tangent planes at `X`, (n, D). Their curvature is left at zero unless asked for."""
+        (n, D), dim = X.shape, self.frames.shape[1]
+        few = D <= _FEW_COORDINATES
+        # The Jacobian maps any directions into the plane. In many dimensions, start from d good ones.
+        basis = (
+            np.broadcast_to(np.eye(D), (n, D, D))
+            if few
+            else self.frames[self.centers.nearest(X, 1, n_jobs)[1][:, 0]]
+        )
+        for _ in range(1 if few else 2):
+            images = self.retraction.jets(X, basis, n_jobs)[1:-1].transpose(1, 0, 2)
+            basis = np.linalg.svd(images, full_matrices=False).Vh[:, :dim]
+        bend = np.zeros((n, D))
+        if curvature:
+            bend = self.retraction.jets(X, basis, n_jobs)[-1]
+            bend -= np.einsum("nd,ndD->nD", np.einsum("ndD,nD->nd", basis, bend), basis)
+        return Tangent(basis.mT, basis, bend)

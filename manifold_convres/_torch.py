@@ -1,0 +1,44 @@
+"""A fitted function inside torch's autograd."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch.autograd.function import once_differentiable
+
+from ._fitted import Fitted
+
+
+class FittedModule(torch.nn.Module):
+    """Maps points, (n, D), to a fitted estimator's outputs, in the input's dtype and on its device.
+
+    It runs the estimator's own kernels, which visit only the charts that hold each point. Its gradient is
+    the exact derivative of that function in every column of the input, off the manifold as well. It has no
+    parameters and no second derivative.
+    """
+
+    def __init__(self, fitted: Fitted, n_features: int, scalar: bool, n_jobs: int | None) -> None:
+        super().__init__()
+        self.fitted, self.n_features, self.scalar, self.n_jobs = fitted, n_features, scalar, n_jobs
+
+    def forward(self, X: torch.Tensor) -> torch.Tensor:
+        if X.ndim < 2 or X.shape[1:].numel() != self.n_features:
+            raise ValueError(f"X must have shape (n, {self.n_features}), not {tuple(X.shape)}.")
+        if not X.isfinite().all():
+            raise ValueError(f"X contains NaN or inf, first in row {int((~X.isfinite()).nonzero()[0, 0])}.")
+        values = _Evaluate.apply(X.flatten(1) if X.is_floating_point() else X.flatten(1).double(), self)
+        return values[:, 0] if self.scalar else values
+
+
+class _Evaluate(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, X: torch.Tensor, module: FittedModule) -> torch.Tensor:
+        ctx.module, ctx.points = module, np.array(X.detach().cpu().double().numpy(), order="C")
+        points = module.fitted.geometry.embed(ctx.points)
+        return torch.from_numpy(module.fitted.model.jets(points, n_jobs=module.n_jobs)[0]).to(X)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor, None]:
+        slopes = ctx.module.fitted.raw_gradient(ctx.points, ctx.module.n_jobs)
+        return (upstream[..., None] * torch.from_numpy(slopes).to(upstream)).sum(dim=1), None

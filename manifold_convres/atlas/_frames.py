@@ -1,0 +1,75 @@
+"""Tangent planes, and the further directions that a chart needs where it is not flat."""
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from .._knobs import P
+from .._types import FloatArray
+
+_MOST_NARROWING = 400.0
+
+
+def principal_axes(centred: FloatArray, count: int) -> FloatArray:
+    """Return the `count` leading principal axes, (C, count, D), of centred patches, (C, k, D)."""
+    k, D = centred.shape[1:]
+    if count + 8 >= D:
+        return np.linalg.eigh(centred.mT @ centred)[1][..., : -count - 1 : -1].mT
+    # One step of subspace iteration is enough: any projection near the best one makes a good chart.
+    sketch = centred.mT @ np.random.default_rng(0).normal(size=(k, count + 2))
+    basis = np.linalg.qr(centred.mT @ (centred @ sketch))[0]
+    return principal_axes(centred @ basis, count) @ basis.mT
+
+
+def chart_frames(offsets: FloatArray, supports: FloatArray, dim: int) -> tuple[FloatArray, FloatArray]:
+    """Return the frames, (C, K, D), and narrowing, (C,), of `Charts`.
+
+    A normal direction is kept where the patch is not a graph over its tangent plane: at folds, creases
+    and crossings, where a low-degree polynomial of the tangent coordinates misses the height.
+
+    Parameters
+    ----------
+    offsets : ndarray of shape (C, k, D)
+        The samples of each chart, relative to its centre.
+    supports : ndarray of shape (C,)
+        Half the chart radius.
+    dim : int
+        Intrinsic dimension.
+    """
+    C, k, D = offsets.shape
+    centred = offsets - np.full((1, k), 1 / k) @ offsets
+    frames = np.array(principal_axes(centred, min(D, dim + P.extra)))
+    z = frames @ centred.mT
+    spread = np.sqrt(np.einsum("CKk,CKk->CK", z, z) / k)
+    needed = spread > P.flat * spread[:, :1]
+    needed[:, :dim] = True
+    curved = np.flatnonzero(needed[:, dim:].any(axis=1))
+    if len(curved):
+        z = z[curved] / spread[curved, :1, None]
+        needed[curved, dim:] = _unexplained(z[:, :dim], z[:, dim:]) > P.flat
+    order = np.argsort(~needed, axis=1, kind="stable")
+    frames = np.take_along_axis(frames * needed[..., None], order[..., None], axis=1)
+
+    narrowing = np.zeros(C)
+    if dim > 1:
+        tracks = np.flatnonzero(spread[:, 1] < P.track * spread[:, 0])
+        v = offsets[tracks] / supports[tracks, None, None]
+        square = (v * v).sum(axis=2)
+        aside = np.where(square < 1, square - np.einsum("CkD,CD->Ck", v, frames[tracks, 0]) ** 2, 0)
+        narrowing[tracks] = 1 / np.maximum(4 * aside.max(axis=1), 1 / _MOST_NARROWING)
+    return frames, narrowing
+
+
+def _unexplained(tangent: FloatArray, heights: FloatArray) -> FloatArray:
+    """Root mean square, (C, h), of heights (C, h, k) about a polynomial of tangent coordinates (C, d, k)."""
+    C, dim, k = tangent.shape
+    powers = {(): np.ones((C, k))}
+    for degree in (1, 2, 3):
+        factors = list(combinations_with_replacement(range(dim), degree))
+        if 2 * (len(powers) + len(factors)) > k:
+            break
+        powers |= {axes: powers[axes[:-1]] * tangent[:, axes[-1]] for axes in factors}
+    design = np.stack(list(powers.values()), axis=1)
+    gram = design @ design.mT + 1e-9 * k * np.eye(len(powers))
+    rest = heights - np.linalg.solve(gram, design @ heights.mT).mT @ design
+    return np.sqrt(np.einsum("Chk,Chk->Ch", rest, rest) / k)

@@ -1,0 +1,66 @@
+"""Nearest samples, and samples that are the same site."""
+
+import numpy as np
+from scipy.spatial import cKDTree
+from sklearn.utils.extmath import randomized_svd
+
+from .._parallel import thread_count
+from .._types import FloatArray, IntArray
+
+_SEARCH_AXES = 20
+
+
+class Neighbours:
+    """A k-d tree over the leading principal axes of `X`, where it stays fast in many dimensions."""
+
+    def __init__(self, X: FloatArray, axes: FloatArray | None = None) -> None:
+        self.X = X
+        if axes is None and X.shape[1] > _SEARCH_AXES:
+            sample = X[:: 1 + len(X) // 1000]
+            axes = randomized_svd(sample - sample.mean(axis=0), _SEARCH_AXES, n_iter=2, random_state=0)[2]
+        self.axes = axes
+        self.tree = cKDTree(self._project(X), balanced_tree=False, compact_nodes=X.shape[1] > 3)
+
+    def _project(self, X: FloatArray) -> FloatArray:
+        # Unlike BLAS, einsum rounds a row the same way in every batch.
+        return X if self.axes is None else np.einsum("nD,aD->na", X - self.X[0], self.axes)
+
+    def nearest(self, points: FloatArray, k: int, n_jobs: int | None = 1) -> tuple[FloatArray, IntArray]:
+        """Return true distances and indices, each (n, k), of the samples nearest along the tree's axes."""
+        threads = thread_count(n_jobs) if points.size * k > 50_000 else 1
+        distances, found = (
+            a.reshape(len(points), k) for a in self.tree.query(self._project(points), k, workers=threads)
+        )
+        if self.axes is not None:
+            for j in range(k):
+                offsets = self.X[found[:, j]] - points
+                distances[:, j] = np.sqrt(np.einsum("nD,nD->n", offsets, offsets))
+        return distances, found.astype(np.int32)
+
+    def within(self, point: FloatArray, radius: float) -> IntArray:
+        """Return the indices of the samples within `radius` of one point."""
+        found = np.array(self.tree.query_ball_point(self._project(point[None])[0], radius), dtype=np.int32)
+        return found[np.linalg.norm(self.X[found] - point, axis=1) <= radius]
+
+
+def distinct_sites(X: FloatArray) -> tuple[IntArray, IntArray]:
+    """Merge rows that differ by rounding alone, such as longitudes 0 and 360.
+
+    Returns
+    -------
+    first : ndarray of shape (sites,)
+        One row for each site, sorted along a line, which keeps neighbours close in memory.
+    site : ndarray of shape (n,)
+        The site of each row.
+    """
+    offsets = X - X[0]
+    tolerance = 1e-12 * np.abs(offsets).max()
+    line = np.random.default_rng(0).normal(size=X.shape[1])
+    height = offsets @ (line / np.abs(line).sum())
+    order = np.argsort(height)
+    close = np.flatnonzero(np.diff(height[order]) <= tolerance)
+    new = np.ones(len(X), dtype=bool)
+    new[close + 1] = np.abs(X[order[close + 1]] - X[order[close]]).max(axis=1) > tolerance
+    site = np.empty(len(X), dtype=np.intp)
+    site[order] = np.cumsum(new) - 1
+    return order[new], site

@@ -1,0 +1,154 @@
+"""Find the balls that hold a point, in any ambient dimension.
+
+Hyperplanes cut space into cells, and each cell lists the balls that reach it. A query walks down to its
+one cell and never backtracks. The cuts follow the centres, so their number grows with the intrinsic
+dimension and not with the ambient one.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._parallel import kernel
+from .._types import FloatArray, IntArray
+
+_LEAF_CENTERS = 3
+_MOST_COPIES = 48  # bounds the memory where balls are too wide for cuts to separate them
+
+
+class BallIndex(NamedTuple):
+    """A tree of hyperplanes over `C` balls."""
+
+    centers: FloatArray  # (C, D)
+    radii: FloatArray  # (C,)
+    planes: FloatArray  # (cuts, D + 1): unit normal, then offset
+    children: IntArray  # (cuts, 2): a cut, or ~cell
+    starts: IntArray  # (cells + 1,) into `balls`
+    balls: IntArray
+
+    @classmethod
+    def build(cls, centers: FloatArray, radii: FloatArray) -> "BallIndex":
+        centers, radii = np.array(centers, order="C"), np.array(radii)
+        return cls(centers, radii, *(array.copy() for array in _cut(centers, radii)))
+
+    def holding(self, X: FloatArray) -> tuple[IntArray, IntArray]:
+        """Return `(rows, balls)`: every pair with `X[row]` strictly inside the ball, sorted by row."""
+        return _holding(X, *self)
+
+
+@kernel
+def _dot(A: FloatArray, i: int, B: FloatArray, j: int, size: int) -> float:
+    total = 0.0
+    for axis in range(size):
+        total += A[i, axis] * B[j, axis]
+    return total
+
+
+@kernel
+def _grown(array: IntArray, size: int) -> IntArray:
+    larger = np.empty(2 * size, np.int32)
+    for i in range(len(array)):
+        larger[i] = array[i]
+    return larger
+
+
+@kernel
+def _place_plane(planes: FloatArray, cut: int, centers: FloatArray, owned: IntArray) -> None:
+    """Cut through the mean of the owned centres, across a long chord of them."""
+    D, step = centers.shape[1], 1 + len(owned) // 16
+    end = owned[0]
+    for _ in range(2):
+        start, longest = end, 0.0
+        for ball in owned[::step]:
+            length = 0.0
+            for axis in range(D):
+                length += (centers[ball, axis] - centers[start, axis]) ** 2
+            if length > longest:
+                end, longest = ball, length
+    for axis in range(D):
+        planes[cut, axis] = (centers[end, axis] - centers[start, axis]) / np.sqrt(longest + 1e-300)
+    offset = 0.0
+    for ball in owned[::step]:
+        offset += _dot(planes, cut, centers, ball, D)
+    planes[cut, D] = offset / len(owned[::step])
+
+
+@kernel
+def _cut(centers: FloatArray, radii: FloatArray) -> tuple[FloatArray, IntArray, IntArray, IntArray]:
+    C, D = centers.shape
+    planes, children = np.empty((C + 1, D + 1)), np.empty((C + 1, 2), np.int32)
+    starts, balls, stack = np.zeros(C + 2, np.int32), np.empty(C, np.int32), np.empty(C, np.int32)
+    heights = np.empty(C)
+    for ball in range(C):
+        stack[ball] = ball
+    # A pending cell is a run of the stack. It owns the first of its balls: those centred in it.
+    pending = [(0, C, C, 0, 0)]
+    cuts = cells = 0
+    while pending:
+        first, owned, size, parent, side = pending.pop()
+        if owned > _LEAF_CENTERS and size < _MOST_COPIES * owned:
+            _place_plane(planes, cuts, centers, stack[first : first + owned])
+            below = 0
+            for i in range(size):
+                heights[i] = _dot(planes, cuts, centers, stack[first + i], D) - planes[cuts, D]
+                below += i < owned and heights[i] < 0
+            if 0 < below < owned:
+                top = first + size
+                if top + 2 * size >= len(stack):
+                    stack = _grown(stack, top + 2 * size)
+                for half in range(2):
+                    start, sign = top, 1.0 - 2 * half
+                    for own in (True, False):
+                        for i in range(size):
+                            ball = stack[first + i]
+                            centred = i < owned and (heights[i] >= 0) == half
+                            stack[top] = ball
+                            top += centred if own else not centred and sign * heights[i] < radii[ball]
+                    pending.append((start, owned - below if half else below, top - start, cuts, half))
+                children[parent, side] = cuts
+                cuts += 1
+                continue
+        if starts[cells] + size > len(balls):
+            balls = _grown(balls, starts[cells] + size)
+        for i in range(size):
+            balls[starts[cells] + i] = stack[first + i]
+        children[parent, side] = ~cells
+        starts[cells + 1] = starts[cells] + size
+        cells += 1
+    return planes[:cuts], children[:cuts], starts[: cells + 1], balls[: starts[cells]]
+
+
+@kernel
+def _holding(
+    X: FloatArray,
+    centers: FloatArray,
+    radii: FloatArray,
+    planes: FloatArray,
+    children: IntArray,
+    starts: IntArray,
+    balls: IntArray,
+) -> tuple[IntArray, IntArray]:
+    n, D = X.shape
+    cells, room = np.zeros(n, np.int32), 1
+    # Eight walks at a time: one alone would wait on memory at every cut.
+    for first in range(0, n if len(planes) else 0, 8):
+        walking = True
+        while walking:
+            walking = False
+            for row in range(first, min(first + 8, n)):
+                cut = cells[row]
+                if cut >= 0:
+                    cells[row] = children[cut, np.int64(_dot(planes, cut, X, row, D) >= planes[cut, D])]
+                    walking = True
+    for row in range(n):
+        cells[row] = ~cells[row] if len(planes) else 0
+        room += starts[cells[row] + 1] - starts[cells[row]]
+    rows, found, count = np.empty(room, np.int32), np.empty(room, np.int32), 0
+    for row in range(n):
+        for at in range(starts[cells[row]], starts[cells[row] + 1]):
+            ball, distance = balls[at], 0.0
+            for axis in range(D):
+                distance += (X[row, axis] - centers[ball, axis]) ** 2
+            rows[count], found[count] = row, ball
+            count += distance < radii[ball] ** 2
+    return rows[:count], found[:count]

@@ -1,0 +1,317 @@
+r"""Penalised least squares on a block of charts, as pure compiled functions.
+
+With B the weighted basis at a chart's n samples, less its mean, and s the prior deviations, the
+coefficients minimise :math:`|y - B^T c|^2 + \lambda |c / s|^2`. The system is solved over the terms or
+over the samples, whichever are fewer. The loss of a prior and a ridge is the negative log marginal
+likelihood, with the constant term and the amplitude left free:
+
+.. math:: \frac{n - 1}{2} \log(y^T K^{-1} y) + \frac{1}{2} \log\det K, \quad K = B^T s^2 B + \lambda I.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._parallel import kernel
+from .._types import BoolArray, FloatArray, IntArray
+from ._lapack import cholesky, gram, multiply, substitute, tridiagonalise
+from ._polynomials import project, saturate
+
+
+class Block(NamedTuple):
+    """Charts and their samples. Chart i has the rows `members[starts[i]:starts[i + 1]]`."""
+
+    X: FloatArray
+    Y: FloatArray
+    weights: FloatArray
+    members: IntArray
+    starts: IntArray
+    centers: FloatArray
+    frames: FloatArray
+    middles: FloatArray
+    scales: FloatArray
+    shapes: IntArray
+    terms: IntArray
+    knee: float
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Threads share all the samples; another process is sent only the block's own.
+        used, members = np.unique(self.members, return_inverse=True)
+        return Block, (self.X[used], self.Y[used], self.weights[used], members.astype(np.int32), *self[4:])
+
+
+@kernel
+def extents(
+    X: FloatArray, members: IntArray, starts: IntArray, centers: FloatArray, frames: FloatArray
+) -> FloatArray:
+    """Return the least and greatest coordinates, (2, C, K), of each chart's samples and centre."""
+    out = np.zeros((2, *frames.shape[:2]))
+    for chart in range(len(frames)):
+        for j in range(frames.shape[1]):
+            low = high = 0.0
+            for at in range(starts[chart], starts[chart + 1]):
+                z = project(X, members[at], centers, frames, chart, j)
+                low, high = min(low, z), max(high, z)
+            out[0, chart, j], out[1, chart, j] = low, high
+    return out
+
+
+@kernel
+def _centre(rows: FloatArray, root: FloatArray) -> FloatArray:
+    """Subtract each row's weighted mean, scale its entries by `root`, and return the means."""
+    means = np.empty(len(rows))
+    for row in range(len(rows)):
+        total = 0.0
+        for i in range(len(root)):
+            total += root[i] * root[i] * rows[row, i]
+        mean = means[row] = total / len(root)
+        for i in range(len(root)):
+            rows[row, i] = (rows[row, i] - mean) * root[i]
+    return means
+
+
+@kernel
+def _design(block: Block, chart: int) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray, FloatArray]:
+    """Return B (M - 1, n) and y (k, n), the means taken from each, and the roots of the weights."""
+    X, Y, weights, members, starts, centers, frames, middles, scales, shapes, all_terms, knee = block
+    first, n, terms = starts[chart], starts[chart + 1] - starts[chart], all_terms[shapes[chart]]
+    B, y, root = np.empty((len(terms), n)), np.empty((Y.shape[1], n)), np.empty(n)
+    total = 0.0
+    for i in range(n):
+        total += weights[members[first + i]]
+    for i in range(n):
+        root[i], B[0, i] = np.sqrt(weights[members[first + i]] * n / total), 1.0
+        for output in range(len(y)):
+            y[output, i] = Y[members[first + i], output]
+    # The recurrence runs on whole terms: parent * T_p = 2 u * (parent * T_(p-1)) - parent * T_(p-2).
+    linear, lower = (
+        np.zeros(frames.shape[1], np.uint32),
+        np.zeros((len(terms), frames.shape[1], 2), np.uint16),
+    )
+    for term in range(1, len(terms)):
+        parent, j, p = terms[term, 0], terms[term, 1], terms[term, 2]
+        u, one, two = linear[j], lower[parent, j, 0], lower[parent, j, 1]
+        if p == 1 and parent == 0:
+            linear[j] = term
+            for i in range(n):
+                z = project(X, members[first + i], centers, frames, chart, j)
+                B[term, i] = saturate((z - middles[chart, j]) * scales[chart, j], knee)[0]
+        elif p > 1:
+            for i in range(n):
+                B[term, i] = 2 * B[u, i] * B[one, i] - B[two, i]
+        else:
+            for i in range(n):
+                B[term, i] = B[u, i] * B[parent, i] * p
+        lower[parent, j, 0], lower[parent, j, 1] = term, one if p > 1 else parent
+    return B[1:], y, _centre(B[1:], root), _centre(y, root), root
+
+
+@kernel
+def _system(B: FloatArray, G: FloatArray, s: FloatArray, root: FloatArray, A: FloatArray) -> None:
+    """Set A to s G s if G = B B' is given, or else to B' s^2 B plus the projector on the constant."""
+    M, n = B.shape
+    if len(G):
+        for a in range(M):
+            for b in range(M):
+                A[a, b] = s[a] * G[a, b] * s[b]
+        return
+    scaled = np.empty((M + 1, n))
+    for a in range(M):
+        for i in range(n):
+            scaled[a, i] = s[a] * B[a, i]
+    for i in range(n):
+        scaled[M, i] = root[i] / np.sqrt(n)
+    gram(scaled, A)
+
+
+@kernel
+def _normal_equations(B: FloatArray, y: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return B B' and y B' if there are fewer terms than samples, or else nothing and y."""
+    M, n = B.shape
+    if n <= M + 1:
+        return np.zeros((0, 0)), y
+    G = np.zeros((M, M))
+    gram(B, G)
+    return G, multiply(y, B, True)
+
+
+@kernel
+def _scaled(rows: FloatArray, s: FloatArray, scale: bool) -> FloatArray:
+    out = np.empty(rows.shape)
+    for row in range(len(rows)):
+        for a in range(rows.shape[1]):
+            out[row, a] = rows[row, a] * (s[a] if scale else 1.0)
+    return out
+
+
+@kernel
+def _square(rows: FloatArray, row: int) -> float:
+    total = 0.0
+    for i in range(rows.shape[1]):
+        total += rows[row, i] * rows[row, i]
+    return total
+
+
+@kernel
+def _loss(misfit: float, log_det: float, ridge: float, n: int, G: FloatArray) -> float:
+    """Return the loss from y' K^-1 y and the log determinant of the system that was solved."""
+    log_det += (n - 1 - len(G)) * np.log(ridge) if len(G) else -np.log(1 + ridge)
+    return ((n - 1) * np.log(misfit) + log_det) / 2
+
+
+@kernel
+def losses(block: Block, deviations: FloatArray, ridges: FloatArray) -> FloatArray:
+    """Return the loss, (C, k, priors, ridges), of every candidate. It is zero for a constant target.
+
+    One reduction to a tridiagonal matrix serves all the ridges.
+    """
+    C, k, n_priors = len(block.shapes), block.Y.shape[1], deviations.shape[1]
+    out = np.zeros((C, k, n_priors, len(ridges)))
+    for chart in range(C):
+        B, y, _, _, root = _design(block, chart)
+        G, right = _normal_equations(B, y)
+        n, size = len(root), right.shape[1]
+        A, pivots = np.zeros((size, size)), np.empty(size)
+        for prior in range(n_priors):
+            s = deviations[block.shapes[chart], prior]
+            _system(B, G, s, root, A)
+            v = _scaled(right, s, len(G) > 0)
+            bands = tridiagonalise(A, v)
+            for r in range(len(ridges)):
+                log_det = 0.0
+                for a in range(size):
+                    pivots[a] = bands[0, a] + ridges[r] - (bands[1, a - 1] ** 2 / pivots[a - 1] if a else 0.0)
+                    log_det += np.log(pivots[a])
+                for output in range(k):
+                    total, misfit, x = _square(y, output), 0.0, 0.0
+                    for a in range(size):
+                        x = v[output, a] - (bands[1, a - 1] / pivots[a - 1] * x if a else 0.0)
+                        misfit += x * x / pivots[a]
+                    if len(G):  # the difference cancels, so it cannot be trusted below rounding
+                        misfit = max(total - misfit, 1e-15 * total) / ridges[r]
+                    if total > 1e-26 * n:
+                        loss = _loss(misfit, log_det, ridges[r], n, G)
+                        out[chart, output, prior, r] = (
+                            loss if loss == loss and ridges[r] > 2e-16 * n else 1e30
+                        )
+    return out
+
+
+@kernel
+def solve(
+    block: Block,
+    wanted: BoolArray,
+    deviations: FloatArray,
+    priors: IntArray,
+    ridges: FloatArray,
+    handicaps: FloatArray,
+) -> tuple[FloatArray, FloatArray]:
+    """Fit each output of each chart with the candidate of least loss plus handicap.
+
+    Candidate m is `deviations[:, priors[m]]` with `ridges[m]`.
+
+    Returns
+    -------
+    coefficients : ndarray of shape (C, k, M)
+    held_out : ndarray of shape (members, k)
+        Leave-one-out residuals of the `wanted` members.
+    """
+    C, k, M = len(block.shapes), block.Y.shape[1], block.terms.shape[1] - 1
+    coefficients, held_out = np.zeros((C, k, M + 1)), np.zeros((len(wanted), k))
+    for chart in range(C):
+        B, y, basis_means, means, root = _design(block, chart)
+        G, right = _normal_equations(B, y)
+        n, size, first = len(root), right.shape[1], block.starts[chart]
+        A, factors = np.zeros((size, size)), np.empty((len(ridges), size, size))
+        best, chosen = np.empty(k), np.empty(k, np.int64)
+        solutions, residuals = np.zeros((k, size)), np.zeros((k, n))
+        for output in range(k):
+            best[output], chosen[output] = np.inf, -1
+        for m in range(len(ridges)):
+            s, L = deviations[block.shapes[chart], priors[m]], factors[m]
+            if m == 0 or priors[m] != priors[m - 1]:
+                _system(B, G, s, root, A)
+            for a in range(size):
+                for b in range(size):
+                    L[a, b] = A[a, b]
+                L[a, a] += ridges[m]
+            if not cholesky(L):
+                continue
+            log_det = 0.0
+            for a in range(size):
+                log_det += 2 * np.log(L[a, a])
+            x = _scaled(right, s, len(G) > 0)
+            substitute(L, x, False)
+            misfits = np.empty(k)
+            for output in range(k):
+                misfits[output] = _square(x, output)
+            substitute(L, x, True)
+            rest = x
+            if len(G):
+                rest = multiply(_scaled(x, s, True), B, False)
+                for output in range(k):
+                    for i in range(n):
+                        rest[output, i] = y[output, i] - rest[output, i]
+                    misfits[output] = _square(rest, output) / ridges[m] + _square(x, output)
+            for output in range(k):
+                loss = _loss(misfits[output] + 1e-300, log_det, ridges[m], n, G) + handicaps[m]
+                if loss < best[output]:
+                    best[output], chosen[output] = loss, m
+                    for a in range(size):
+                        solutions[output, a] = x[output, a]
+                    for i in range(n):
+                        residuals[output, i] = rest[output, i]
+        if not len(G):
+            solutions = multiply(solutions, B, True)
+        for m in range(len(ridges)):
+            s, kept = deviations[block.shapes[chart], priors[m]], np.empty(0)
+            for output in range(k):
+                if chosen[output] != m:
+                    continue
+                if not len(kept):
+                    kept = _kept_shares(
+                        B, s, root, factors[m], ridges[m], wanted[first : first + n], len(G) > 0
+                    )
+                constant = means[output]
+                for a in range(M):
+                    c = coefficients[chart, output, a + 1] = (
+                        solutions[output, a] * s[a] * (1.0 if len(G) else s[a])
+                    )
+                    constant -= c * basis_means[a]
+                coefficients[chart, output, 0] = constant
+                for i in range(n):
+                    held_out[first + i, output] = residuals[output, i] / (kept[i] * root[i])
+    return coefficients, held_out
+
+
+@kernel
+def _kept_shares(
+    B: FloatArray,
+    s: FloatArray,
+    root: FloatArray,
+    L: FloatArray,
+    ridge: float,
+    wanted: BoolArray,
+    over_terms: bool,
+) -> FloatArray:
+    """Return what divides a residual to give the leave-one-out one: 1 - leverage, or the diagonal of K^-1."""
+    n, count = len(root), 0
+    for i in range(n):
+        count += wanted[i]
+    rows, shares, at = np.zeros((count, len(L))), np.ones(n), 0
+    for i in range(n):
+        if wanted[i]:
+            if over_terms:
+                for a in range(len(L)):
+                    rows[at, a] = s[a] * B[a, i]
+            else:
+                rows[at, i] = 1.0
+            at += 1
+    substitute(L, rows, False)
+    at = 0
+    for i in range(n):
+        if wanted[i]:
+            constant, square = root[i] * root[i] / n, _square(rows, at)
+            shares[i] = max(1 - constant - square if over_terms else square - constant / (1 + ridge), 1e-12)
+            at += 1
+    return shares
