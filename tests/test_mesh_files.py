@@ -129,7 +129,7 @@ def test_a_file_of_another_kind_is_refused_by_name(tmp_path, suffix):
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "huge.stl").open("wb") as file:
         file.truncate(MAX_FILE_BYTES + 1)
-    with pytest.raises(ValueError, match="limit is 4 GiB"):
+    with pytest.raises(ValueError, match="limit is 2 GiB"):
         Mesh.load(tmp_path / "huge.stl")
 
 

@@ -76,6 +76,12 @@ class Geometry:
         return f"{type(self).__name__}()"
 
 
+class PointError(ValueError):
+    """Some points are not on the manifold. `index` is the row of the first."""
+
+    index = 0
+
+
 def require_columns(X: FloatArray, count: int, owner: Geometry, meaning: str) -> None:
     """Refuse `X` unless it has the `count` columns that `owner` expects."""
     if X.shape[1] != count:
@@ -87,6 +93,8 @@ def refuse_rows(bad: BoolArray | np.bool_, X: FloatArray, finding: str, remedy: 
     if bad.any():
         first = int(bad.argmax())
         values = ", ".join(f"{value:.8g}" for value in X[first, :9]) + (", ..." if X.shape[1] > 9 else "")
-        raise ValueError(
+        error = PointError(
             f"{bad.sum()} of {len(X)} points {finding}; the first is ({values}), at index {first}. {remedy}"
         )
+        error.index = first
+        raise error

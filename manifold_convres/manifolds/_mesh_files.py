@@ -13,7 +13,7 @@ import numpy as np
 
 from manifold_convres._types import FloatArray, IntArray
 
-MAX_FILE_BYTES = 4 * 2**30
+MAX_FILE_BYTES = 2 * 2**30
 VTK_SUFFIXES = (".vtk", ".vtu", ".vtp")
 # The formats that can hold named values at the vertices.
 FIELD_SUFFIXES = (".ply", *VTK_SUFFIXES)
