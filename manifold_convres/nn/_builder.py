@@ -13,6 +13,25 @@ from manifold_convres.nn._signal import Signal, Units, concatenate
 Layer = tuple[FloatArray, FloatArray]
 """A filter of shape (out_channels, in_channels, K) and its bias."""
 
+MAX_WEIGHTS = 5 * 10**9
+MAX_LAYERS = 10**6
+MAX_WIDTH = 4096
+
+
+def check_size(n_weights: float, n_layers: float, width: float, remedy: str) -> None:
+    """Refuse, before it is built, a network that would take minutes to run or gigabytes to hold."""
+    if n_weights > MAX_WEIGHTS or n_layers > MAX_LAYERS or width > MAX_WIDTH:
+        raise ValueError(
+            f"The literal network would be too large: about {n_weights:.1e} weights in {n_layers:,.0f} "
+            f"layers of up to {width:,.0f} channels. The limits are {MAX_WEIGHTS:.0e} weights, "
+            f"{MAX_LAYERS:,} layers and {MAX_WIDTH:,} channels. {remedy}"
+        )
+
+
+def layer_widths(signal: Signal) -> list[int]:
+    """Return the channels in each layer of a block that computes `signal`, without building the block."""
+    return [sum(units.size for units in layer) for layer in _schedule(Units(2 * len(signal), signal))]
+
 
 class NetworkBuilder:
     """Write a float64 ConvResNet block by block, in terms of signals.

@@ -26,10 +26,10 @@ def chebyshev_series(z: Signal, exponents: IntArray, coef: FloatArray, levels: i
     -------
     Signal of length k
     """
-    table = _chebyshev_table(z, int(exponents.max()), levels)
+    table = _chebyshev_table(z, exponents.max(axis=0), levels)
     half = len(z) // 2
     if half == 0:
-        return coef.T @ _terms(table, exponents, 0, len(z), levels)
+        return coef.T @ _terms(table, exponents, levels)
     left, left_of = np.unique(exponents[:, :half], axis=0, return_inverse=True)
     right, right_of = np.unique(exponents[:, half:], axis=0, return_inverse=True)
     n_outputs = coef.shape[1]
@@ -37,37 +37,35 @@ def chebyshev_series(z: Signal, exponents: IntArray, coef: FloatArray, levels: i
     np.add.at(by_halves, (left_of, right_of), coef)
     inner = by_halves.transpose(2, 0, 1).reshape(-1, len(right))
     bound = np.abs(inner).sum(axis=1)
-    sums = (inner / np.where(bound > 0, bound, 1)[:, None]) @ _terms(table, right, half, len(z), levels)
-    factors = _terms(table, left, 0, len(z), levels)[np.tile(np.arange(len(left)), n_outputs)]
+    sums = (inner / np.where(bound > 0, bound, 1)[:, None]) @ _terms(table[half:], right, levels)
+    factors = _terms(table[:half], left, levels)[np.tile(np.arange(len(left)), n_outputs)]
     return (np.kron(np.eye(n_outputs), np.ones(len(left))) * bound) @ product(factors, sums, levels)
 
 
-def _chebyshev_table(z: Signal, degree: int, levels: int) -> Signal:
-    """Return ``T_a(z_j)`` at index ``a * K + j``. Each stage doubles the degree."""
+def _chebyshev_table(z: Signal, degrees: IntArray, levels: int) -> list[Signal]:
+    """Return, for each coordinate, ``T_0`` to ``T_degree`` of it. Each stage doubles the degree."""
     table, known = concatenate([constant(np.ones(len(z))), z]), 1
-
-    def rows(degrees: IntArray) -> Signal:
-        return table[np.add.outer(degrees * len(z), np.arange(len(z))).ravel()]
-
-    while known < degree:
-        new = np.arange(known + 1, min(2 * known, degree) + 1)
+    row = np.arange((degrees.max() + 2) * len(z)).reshape(-1, len(z))
+    wanted = np.arange(degrees.max() + 1)[:, None] <= degrees
+    while known < degrees.max():
+        new, axis = np.nonzero(wanted[known + 1 : 2 * known + 1])
+        new += known + 1
+        row[new, axis] = len(table) + np.arange(len(new))
         # T_{a+b} = 2 T_a T_b - T_{a-b}, with a and b as near each other as can be.
-        table = concatenate(
-            [table, 2 * product(rows(new - new // 2), rows(new // 2), levels) - rows(new % 2)]
-        )
-        known = int(new[-1])
-    return table
+        a, b, gap = (table[row[degree, axis]] for degree in (new - new // 2, new // 2, new % 2))
+        table, known = concatenate([table, 2 * product(a, b, levels) - gap]), 2 * known
+    return [table[row[: degree + 1, axis]] for axis, degree in enumerate(degrees)]
 
 
-def _terms(table: Signal, exponents: IntArray, first: int, n_coordinates: int, levels: int) -> Signal:
-    """Return the product of table entries for each row of `exponents`, whose columns start at `first`."""
-    if exponents.shape[1] == 1:
-        return table[exponents[:, 0] * n_coordinates + first]
+def _terms(table: list[Signal], exponents: IntArray, levels: int) -> Signal:
+    """Return the product of table entries for each row of `exponents`."""
+    if len(table) == 1:
+        return table[0][exponents[:, 0]]
     half = exponents.shape[1] // 2
     left, left_of = np.unique(exponents[:, :half], axis=0, return_inverse=True)
     right, right_of = np.unique(exponents[:, half:], axis=0, return_inverse=True)
-    a = _terms(table, left, first, n_coordinates, levels)[left_of]
-    b = _terms(table, right, first + half, n_coordinates, levels)[right_of]
+    a = _terms(table[:half], left, levels)[left_of]
+    b = _terms(table[half:], right, levels)[right_of]
     # A factor T_0 = 1 needs no product, and in many coordinates most factors are of that kind.
     a_varies, b_varies = exponents[:, :half].any(axis=1), exponents[:, half:].any(axis=1)
     both = a_varies & b_varies

@@ -1,0 +1,132 @@
+"""Compile a fitted model, with its chart determination and partition of unity, to one literal ConvResNet.
+
+This module reads the fitted record, so it stands below the solvers, and ``nn`` does not import it.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from manifold_convres._model import OUTPUT_KNEE, Model
+from manifold_convres._types import FloatArray, IntArray
+from manifold_convres.atlas import FULL_COVER, Charts
+from manifold_convres.nn._arithmetic import EXACT, clip, product, quotient, square
+from manifold_convres.nn._builder import MAX_WIDTH, NetworkBuilder, check_size, layer_widths
+from manifold_convres.nn._convresnet import ConvResNet
+from manifold_convres.nn._determination import polynomial_step, squared_distance
+from manifold_convres.nn._polynomial import chebyshev_series
+from manifold_convres.nn._signal import Signal, constant, relu
+from manifold_convres.solvers import Layer, Polynomials
+
+# A layer's size is the square of its width, so many outputs are cheaper in several blocks than in one.
+_OUTPUTS_PER_BLOCK = 3
+_REMEDY = "to_torch() gives the same function at any size."
+
+
+def assemble(model: Model, scalar: bool) -> ConvResNet:
+    """Return the float64 network that maps embedded points (n, D) to the model's values.
+
+    Each chart is a block that adds its bump ``b``, its gated bump ``g b``, and ``g b f`` to three sums. After
+    the charts of a level, one block divides by the sum of bumps, adds the level's share to the result, and
+    empties the sums for the next level.
+
+    Parameters
+    ----------
+    model : Model
+    scalar : bool
+        Whether the one output has shape (n,), rather than (n, 1).
+    """
+    _check_size(model)
+    origin, n_outputs = model.layers[-1].charts.centers[0], len(model.scale)
+    builder = NetworkBuilder(len(origin))
+    # At map coordinates near 1e6, each chart's ``A x - A c`` would otherwise cancel most of its digits.
+    x = builder.store(builder.input - origin)
+    sums, result, spent = builder.register(2 + n_outputs), builder.register(n_outputs), builder.register()
+    for layer in model.layers:
+        bound = np.ones(n_outputs)
+        for chart in range(len(layer.charts)):
+            for increment, chart_bound in _chart_blocks(x + origin, layer, chart, n_outputs):
+                builder.add_block((sums, increment))
+                bound = np.maximum(bound, chart_bound)
+        scale = np.r_[1, bound]
+        shares = product(_normalised(sums[1:] / scale, sums[0], len(layer.charts)), 1 - spent) * scale
+        builder.add_block((spent, shares[0]), (result, shares[1:]), (sums, -sums))
+    output = builder.store(_saturate(result, OUTPUT_KNEE))
+    return builder.compile(output * model.scale + model.offset, squeeze=scalar)
+
+
+def _chart_blocks(x: Signal, layer: Layer, chart: int, n_outputs: int) -> Iterator[tuple[Signal, FloatArray]]:
+    """Yield what each block of a chart adds to the sums, (2 + k,), and a bound (k,) on its piece."""
+    bump, gate, place = _bump(x, layer.charts, chart), layer.gates[chart], np.eye(2 + n_outputs)
+    increment = bump * (place[0] + gate * place[1])
+    if not gate:
+        yield increment, np.zeros(n_outputs)
+        return
+    for outputs in np.array_split(np.arange(n_outputs), -(-n_outputs // _OUTPUTS_PER_BLOCK)):
+        values, bound = _piece(x, layer, chart, outputs)
+        increment += place[:, 2 + outputs] * gate * bound @ product(values / bound, bump)
+        yield increment, place[2:, 2 + outputs] @ bound
+        increment = constant(0)
+
+
+def _bump(x: Signal, charts: Charts, chart: int) -> Signal:
+    if np.isinf(charts.radii[chart]):
+        return constant(1)
+    center = charts.centers[chart]
+    if charts.narrowing[chart]:
+        # Stretching every direction but the first axis makes the narrowed ball round again.
+        along = np.outer(charts.frames[chart, 0], charts.frames[chart, 0])
+        stretch = along + np.sqrt(1 + charts.narrowing[chart]) * (np.eye(len(x)) - along)
+        x, center = stretch @ (x - center), np.zeros(len(x))
+    return polynomial_step(squared_distance(x, center, charts.radii[chart] / 2))
+
+
+def _piece(x: Signal, layer: Layer, chart: int, outputs: IntArray) -> tuple[Signal, FloatArray]:
+    """Return some outputs of a chart's function, and a positive bound on each that holds for every `x`."""
+    pieces, slot = layer.pieces, layer.slots[chart]
+    if not isinstance(pieces, Polynomials):
+        raise TypeError(f"Charts of the kind {type(pieces).__name__} have no literal network.")
+    coef = pieces.coefficients[slot, outputs].T
+    bound = np.maximum(np.abs(coef).sum(axis=0), 1)
+    exponents = np.zeros((len(coef), pieces.scales.shape[1]), dtype=int)
+    for term, (parent, axis, degree) in enumerate(pieces.terms[pieces.shapes[slot]]):
+        exponents[term] = exponents[parent]
+        exponents[term, axis] += degree
+    used = exponents.any(axis=0)
+    if not used.any():
+        return constant(coef.sum(axis=0)), bound
+    along = layer.charts.frames[chart, used] @ (x - layer.charts.centers[chart])
+    z = _saturate((along - pieces.middles[slot, used]) * pieces.scales[slot, used], pieces.knee)
+    return chebyshev_series(z, exponents[:, used], coef), bound
+
+
+def _saturate(t: Signal, knee: float) -> Signal:
+    """The layers of `solvers.saturate`."""
+    width = 1.5 * (1 - knee)
+    t = clip(t, -knee - width, knee + width)
+    past = (relu(t - knee) - relu(-t - knee)) / width
+    return t - width / 3 * product(square(past), past)
+
+
+def _normalised(sums: Signal, total: Signal, n_charts: int) -> Signal:
+    """Return `sums`, each no larger than the `total` of bumps, times that total's `atlas.normaliser`."""
+    padded = total + FULL_COVER / 3 * polynomial_step(relu(total) / FULL_COVER)
+    return quotient(sums, padded, FULL_COVER / 3, n_charts)
+
+
+def _check_size(model: Model) -> None:
+    """Refuse a large network, judging by the layout of one open and one shut chart in each level."""
+    n_features, n_outputs = model.layers[0].charts.centers.shape[1], len(model.scale)
+    if (width := max(3 * n_features, 6 * n_outputs)) > MAX_WIDTH:
+        # Even one block is too wide to lay out. Its widest square is then nearly all of it.
+        n_layers = EXACT * sum(len(layer.charts) for layer in model.layers)
+        check_size(n_layers * width**2, n_layers, width, _REMEDY)
+    x, n_weights, n_layers = NetworkBuilder(1).register(n_features), 0, 0
+    for layer in model.layers:
+        for alike in (np.flatnonzero(layer.gates), np.flatnonzero(layer.gates == 0)):
+            if len(alike):
+                widths = np.array(layer_widths(next(_chart_blocks(x, layer, alike[0], n_outputs))[0]))
+                n_blocks = len(alike) * (-(-n_outputs // _OUTPUTS_PER_BLOCK) if layer.gates[alike[0]] else 1)
+                n_weights += n_blocks * int(widths[1:] @ widths[:-1])
+                n_layers, width = n_layers + n_blocks * len(widths), max(width, widths.max())
+    check_size(n_weights, n_layers, width, _REMEDY)
