@@ -1,0 +1,181 @@
+"""The atlas: its balls, its tangent planes and its partition of unity."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.collections import EllipseCollection, PolyCollection
+from scipy import sparse
+
+from manifold_convres._types import FloatArray
+from manifold_convres.atlas import Atlas, Charts
+from manifold_convres.manifolds import Mesh
+from manifold_convres.plot._flat import Line
+from manifold_convres.plot._solid import Cloud, Direction, camera
+from manifold_convres.plot._subject import Subject, atlas_of, call
+from manifold_convres.plot._view import PLAIN, View, new_axes
+
+_LEGIBLE = 500  # the most charts that can be told apart in one picture
+_INK = (0.1, 0.15, 0.25)
+
+
+def atlas(
+    model: Any,
+    X: Any = None,
+    *,
+    level: int | None = None,
+    view: Direction | None = None,
+    ax: Axes | None = None,
+    title: str | None = None,
+) -> Axes:
+    """Draw the balls of one level of charts: those of radius r/2, in which the charts have weight.
+
+    Parameters
+    ----------
+    model : Atlas, ManifoldRegressor or ManifoldClassifier
+    X : array of shape (n, D), optional
+        The points that a map should frame, or that make up a cloud. By default, an estimator's samples or
+        the centres of an `Atlas`.
+    level : int, optional
+        An index into ``atlas.levels_``. By default the finest level with at most 500 charts.
+    view, ax, title
+        As in `prediction`.
+    """
+    charts, caption = _level(atlas_of(model), level)
+    canvas = Subject.of(model, X).view(view, ax)
+    points = np.require(canvas.geometry.embed(canvas.points), None, "CW")
+    rows, balls = charts.index.holding(points)
+    bumps = sparse.csc_array(
+        (charts.bumps(points, rows, balls)[0], (rows, balls)), (len(points), len(charts))
+    )
+    if isinstance(canvas, Line):
+        _curves(canvas, bumps)
+    else:
+        colours = 0.5 + 0.5 * _mix(bumps)
+        if not isinstance(canvas, Cloud):
+            colours[_rims(canvas, bumps), :3] *= 0.55
+        canvas.paint(np.where(bumps.sum(axis=1)[:, None] > 0, colours, np.nan))
+        if isinstance(canvas, Cloud):
+            _circles(canvas, charts, bumps)
+    canvas.ax.set_title(caption if title is None else title, **PLAIN)
+    return canvas.ax
+
+
+def partition(
+    model: Any,
+    X: Any = None,
+    *,
+    view: Direction | None = None,
+    ax: Axes | None = None,
+    title: str | None = None,
+) -> Axes:
+    """Draw the partition of unity: each chart has a colour, and colours mix by the charts' weights.
+
+    Over one coordinate, the weights are drawn as curves. The parameters are as in `atlas`.
+    """
+    canvas = Subject.of(model, X).view(view, ax)
+    weights = sparse.csc_array(call(atlas_of(model).partition_of_unity, canvas.points))
+    if isinstance(canvas, Line):
+        _curves(canvas, weights)
+    else:
+        canvas.paint(_mix(weights))
+    canvas.ax.set_title("Partition of unity" if title is None else title, **PLAIN)
+    return canvas.ax
+
+
+def tangent_planes(
+    model: Any,
+    *,
+    level: int | None = None,
+    view: Direction | None = None,
+    ax: Axes | None = None,
+    title: str | None = None,
+) -> Axes:
+    """Draw a square of each chart's tangent plane in space, or a segment if the manifold is a curve.
+
+    The parameters are as in `atlas`. Beyond three dimensions, the leading principal axes are shown.
+    """
+    fitted = atlas_of(model)
+    charts, caption = _level(fitted, level)
+    if np.isinf(charts.radii).any():
+        raise ValueError("The last level is one chart of infinite radius, with no plane to draw.")
+    E = 3 if isinstance(fitted._geometry, Mesh) else charts.centers.shape[1]
+    to_screen = camera(fitted.centers_[:, :E], view)
+    centers = charts.centers[:, :E] @ to_screen
+    sides = charts.frames[:, : min(2, fitted.intrinsic_dim_), :E] @ to_screen
+    signs = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])[:, : sides.shape[1]]
+    corners = centers[:, None] + charts.radii[:, None, None] / 5 * (signs @ sides)
+    colours = _palette(len(charts))
+    if sides.shape[1] == 2:
+        colours[:, :3] *= 0.6 + 0.4 * np.abs(np.cross(sides[:, 0], sides[:, 1])[:, 2:])
+    back_first = centers[:, 2].argsort()
+    edges = {"edgecolors": _INK, "linewidths": 0.4} if sides.shape[1] == 2 else {"linewidths": 2}
+    ax = new_axes(ax)
+    ax.add_collection(PolyCollection(corners[back_first, :, :2], color=colours[back_first]))
+    ax.collections[-1].set(**edges)
+    ax.set_aspect("equal")
+    ax.set_axis_off()
+    ax.autoscale_view()
+    ax.set_title(caption if title is None else title, **PLAIN)
+    return ax
+
+
+def _level(fitted: Atlas, level: int | None) -> tuple[Charts, str]:
+    sizes = [len(charts) for charts in fitted.levels_]
+    if level is None:
+        level = next(i for i, size in enumerate(sizes) if size <= _LEGIBLE)
+    if level not in range(-len(sizes), len(sizes)):
+        raise ValueError(f"There is no level {level!r}: this atlas has {len(sizes)}, counted from zero.")
+    return fitted.levels_[level], f"Level {level % len(sizes)}: {sizes[level]:,} of {sum(sizes):,} charts"
+
+
+def _palette(count: int) -> FloatArray:
+    # Without grey, which stands for no chart at all.
+    return colormaps["tab10"](np.resize([0, 1, 2, 3, 4, 6, 8, 9], count))
+
+
+def _mix(weights: sparse.csc_array) -> FloatArray:
+    """Return a colour, (m, 4), for each row of the charts' weights."""
+    mixed = weights @ _palette(weights.shape[1])
+    return (mixed / np.maximum(mixed[:, 3:], 1e-300)).clip(0, 1)
+
+
+def _rims(canvas: View, bumps: sparse.csc_array) -> FloatArray:
+    """Return the points whose pixel lies in other balls than the next pixel does.
+
+    This traces the true outline of each ball, over a pole, across the date line or along a mesh.
+    """
+    signature = canvas.image((bumps > 0) @ np.random.default_rng(0).random(bumps.shape[1]))
+    right, up = (np.abs(np.diff(signature, axis=axis, append=np.nan)) > 1e-9 for axis in (1, 0))
+    return canvas.pixels[right | up]
+
+
+def _circles(canvas: Cloud, charts: Charts, bumps: sparse.csc_array) -> None:
+    """Outline the balls that are on the near side of a cloud, which has no surface to trace them on."""
+    centers = charts.centers @ canvas.camera
+    depth = canvas.geometry.embed(canvas.points) @ canvas.camera[:, 2]
+    strongest = bumps.argmax(axis=0)
+    near = bumps.max(axis=0).toarray() > 0.5
+    near &= np.isfinite(charts.radii) & (centers[:, 2] > depth[strongest] - charts.radii / 4)
+    size = charts.radii[near]
+    canvas.ax.add_collection(
+        EllipseCollection(
+            size, size, 0, units="xy", offsets=centers[near, :2], offset_transform=canvas.ax.transData,
+            facecolors="none", edgecolors=[_INK], linewidths=0.5, clip_on=False,
+        ),
+        autolim=False,
+    )  # fmt: skip
+
+
+def _curves(canvas: Line, weights: sparse.csc_array) -> None:
+    """Draw each column where it is not zero. For speed, columns of one colour share a line."""
+    x, colours = np.append(canvas.points[:, 0], np.nan), _palette(8)
+    weights.eliminate_zeros()
+    weights.sort_indices()
+    column = np.repeat(np.arange(weights.shape[1]), np.diff(weights.indptr))
+    for i, colour in enumerate(colours):
+        mine = column % len(colours) == i
+        rows, values = weights.indices[mine], weights.data[mine]
+        breaks = 1 + np.flatnonzero((np.diff(rows) != 1) | (np.diff(column[mine]) != 0))
+        canvas.ax.plot(x[np.insert(rows, breaks, -1)], np.insert(values, breaks, np.nan), color=colour)

@@ -1,0 +1,225 @@
+"""Functions on the manifold, in colour: samples, predictions, errors, spreads and gradients."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import Colormap, ListedColormap
+from sklearn.utils import check_array
+
+from manifold_convres._types import FloatArray
+from manifold_convres._validation import check_targets, refuse_masked
+from manifold_convres.manifolds import Mesh, as_geometry
+from manifold_convres.plot._flat import Line
+from manifold_convres.plot._quantities import Quantity, errors, nearest_values, predicted, uncertainty
+from manifold_convres.plot._solid import Cloud, Direction, Surface
+from manifold_convres.plot._subject import Subject, call, check_output, require_regressor
+from manifold_convres.plot._view import PLAIN, View
+
+
+def prediction(
+    model: Any,
+    X: Any = None,
+    *,
+    output: int | None = None,
+    view: Direction | None = None,
+    ax: Axes | None = None,
+    **style: Any,
+) -> Axes:
+    """Draw the fitted function. Where `in_support` is false, the manifold is left grey.
+
+    Parameters
+    ----------
+    model : ManifoldRegressor or ManifoldClassifier
+    X : array of shape (n, D), optional
+        The points that a map should frame, or that make up a cloud. By default, the model's samples.
+    output : int, optional
+        The column of the prediction, or the class whose probability to draw. By default the first column,
+        the length of a vector field, or the predicted class.
+    view : (float, float), optional
+        The elevation and azimuth, in degrees, from which a mesh or a cloud is seen.
+    ax : Axes, optional
+        By default a new figure. Ordinary axes serve every manifold, and map axes serve `LonLat`.
+    **style
+        `title`; `label` for the colour bar; ``colorbar=False``; and `cmap`, `vmin`, `vmax` or `norm`.
+    """
+    canvas = Subject.of(model, X).view(view, ax)
+    return show(canvas, predicted(model, canvas.points, output), **style)
+
+
+def spread(
+    model: Any,
+    X: Any = None,
+    *,
+    output: int | None = None,
+    view: Direction | None = None,
+    ax: Axes | None = None,
+    **style: Any,
+) -> Axes:
+    """Draw the standard deviation of a new observation. The parameters are as in `prediction`."""
+    canvas = Subject.of(model, X).view(view, ax)
+    return show(canvas, uncertainty(model, canvas.points, output), **style)
+
+
+def error(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    output: int | None = None,
+    view: Direction | None = None,
+    ax: Axes | None = None,
+    **style: Any,
+) -> Axes:
+    """Draw prediction minus `y` at the points `X`, best held out from the fit. See `prediction`."""
+    subject = Subject.of(model, X)
+    return _show_samples(subject, errors(model, subject.X, y, output), view, ax, style)
+
+
+def field(
+    X: Any,
+    values: Any,
+    manifold: Any = None,
+    *,
+    view: Direction | None = None,
+    ax: Axes | None = None,
+    **style: Any,
+) -> Axes:
+    """Draw any `values`, (n,), at points `X`, (n, D), of `manifold`. The rest is as in `prediction`.
+
+    Each value colours the patch that is nearest to its point. At all the vertices of a mesh, in their order,
+    values are interpolated instead.
+    """
+    refuse_masked(X, "X")
+    names, geometry = tuple(map(str, getattr(X, "columns", ()))), as_geometry(manifold)
+    X = check_array(geometry.flatten(X), dtype=np.float64, order="C", input_name="X")
+    values = check_targets(values, len(X))
+    if values.size != len(X):
+        raise ValueError(
+            f"values must have shape ({len(X)},), not {values.shape}. Draw one column at a time."
+        )
+    # A mesh's candidates would be lifted, which is slow and of no use here.
+    if not (isinstance(geometry, Mesh) and len(geometry.faces)):
+        geometry = geometry.candidates(X)[0]
+    return _show_samples(Subject(geometry, X, names), Quantity("", values.ravel()), view, ax, style)
+
+
+def gradient(
+    model: Any,
+    X: Any = None,
+    *,
+    output: int | None = None,
+    arrows: int = 30,
+    view: Direction | None = None,
+    ax: Axes | None = None,
+    **style: Any,
+) -> Axes:
+    """Draw the fitted function under arrows that point uphill, or a vector field over its length.
+
+    About `arrows` of them fit across the picture. Over one coordinate, the derivative is drawn as a curve.
+    The other parameters are as in `prediction`.
+    """
+    require_regressor(model, "gradient")
+    if arrows < 1:
+        raise ValueError(f"arrows must be at least 1, not {arrows}.")
+    canvas = Subject.of(model, X).view(view, ax)
+    if isinstance(canvas, Line):
+        return show(canvas, Quantity("Derivative", _vectors(model, canvas.points, output)[:, 0]), **style)
+    title = "Vector field" if model.vector_field else "Prediction and gradient"
+    values = predicted(model, canvas.points, output)._replace(title=title)
+    show(canvas, values, **style)
+    rows = canvas.lattice(arrows)
+    rows = rows[np.isfinite(values.values[rows])]
+    if len(rows):
+        _quiver(canvas.ax, *canvas.arrows(rows, _vectors(model, canvas.points[rows], output)), arrows)
+    return canvas.ax
+
+
+def _vectors(model: Any, points: FloatArray, output: int | None) -> FloatArray:
+    if model.vector_field:
+        return call(model.predict, points)
+    slopes = call(model.predict_gradient, points)
+    slopes = slopes.reshape(len(points), -1, slopes.shape[-1])
+    return slopes[:, check_output(output, slopes.shape[1])]
+
+
+def _quiver(ax: Axes, starts: FloatArray, vectors: FloatArray, across: int) -> None:
+    """Draw `vectors`, given in the coordinates of the axes, as they appear through its projection."""
+    largest = np.abs(vectors).max()
+    if not largest:
+        return
+    ax.apply_aspect()
+    step = 1e-6 * np.ptp(ax.get_xlim()) / largest
+    seen = ax.transData.transform(starts + step * vectors) - ax.transData.transform(starts)
+    lengths = np.linalg.norm(seen, axis=1, keepdims=True)
+    longest = np.quantile(lengths, 0.9) or lengths.max()
+    # The longest tenth are cut to the spacing, so that they do not run over their neighbours.
+    u, v = (seen / np.maximum(lengths, longest)).T
+    side = "width" if ax.bbox.width >= ax.bbox.height else "height"
+    ax.quiver(
+        *starts.T, u, v, scale=1.1 * across, scale_units=side, units=side, width=0.11 / across,
+        pivot="middle", color="black", edgecolor="white", linewidth=0.3,
+    )  # fmt: skip
+
+
+def _show_samples(
+    subject: Subject, quantity: Quantity, view: Direction | None, ax: Axes | None, style: dict[str, Any]
+) -> Axes:
+    canvas, X, values = subject.view(view, ax), subject.X, quantity.values
+    if isinstance(canvas, Line):
+        canvas.scatter(X, values)
+        return _name(canvas.ax, quantity, style.get("title"), style.get("label", ""))
+    if isinstance(canvas, Cloud):
+        values = values[canvas.rows]
+    elif isinstance(canvas, Surface) and not quantity.classes and np.array_equal(X, canvas.geometry.vertices):
+        values = canvas.interpolate(values)
+    else:
+        values = nearest_values(subject.geometry, X, values, canvas.points)
+    return show(canvas, quantity._replace(values=values), **style)
+
+
+def colours_of(quantity: Quantity) -> Colormap:
+    """Return the colour map, which for classes has one colour each."""
+    cmap, count = colormaps[quantity.cmap], len(quantity.classes)
+    if not count:
+        return cmap
+    return ListedColormap(cmap(np.arange(count))) if cmap.N <= 10 else cmap.resampled(count)
+
+
+def show(
+    canvas: View,
+    quantity: Quantity,
+    title: str | None = None,
+    label: str = "",
+    colorbar: bool = True,
+    **style: Any,
+) -> Axes:
+    """Paint a quantity at the points of a view, with its title and colour bar."""
+    limits = {} if "norm" in style else dict(zip(("vmin", "vmax"), quantity.limits, strict=True))
+    painted = canvas.paint(quantity.values, **{"cmap": colours_of(quantity)} | limits | style)
+    if painted is None:
+        return _name(canvas.ax, quantity, title, label)
+    if colorbar:
+        low, high = painted.get_clim()
+        beyond = int((quantity.values < low).any()) + 2 * int((quantity.values > high).any())
+        # An inset keeps the height of the picture, whatever its aspect.
+        bar = canvas.ax.figure.colorbar(
+            painted,
+            canvas.ax.inset_axes((1.04, 0.05, 0.035, 0.9)),
+            extend=("neither", "min", "max", "both")[beyond],
+        )
+        bar.set_label(label, **PLAIN)
+        if quantity.classes:
+            ticks = range(0, len(quantity.classes), 1 + len(quantity.classes) // 20)
+            bar.set_ticks(ticks, labels=[quantity.classes[i] for i in ticks], **PLAIN)
+    return _name(canvas.ax, quantity, title)
+
+
+def _name(ax: Axes, quantity: Quantity, title: str | None, ylabel: str | None = None) -> Axes:
+    ax.set_title(quantity.title if title is None else title, **PLAIN)
+    if ylabel is not None:
+        ax.set_ylabel(ylabel, **PLAIN)
+        if quantity.classes:
+            ax.set_yticks(range(len(quantity.classes)), quantity.classes, **PLAIN)
+    return ax

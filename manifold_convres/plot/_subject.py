@@ -1,0 +1,96 @@
+"""What a picture is of: the geometry and the samples behind a model, and the view that suits them."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy.spatial.transform import Rotation
+from sklearn.base import is_classifier
+from sklearn.utils.validation import check_is_fitted
+
+from manifold_convres._types import FloatArray
+from manifold_convres._validation import check_points
+from manifold_convres.atlas import Atlas
+from manifold_convres.manifolds import Angles, Geometry, LonLat, Mesh, Quaternions
+from manifold_convres.plot._flat import Line, Sheet, from_degrees
+from manifold_convres.plot._solid import Cloud, Direction, Surface
+from manifold_convres.plot._view import View
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A geometry, points on it in the user's coordinates, (n, D), and the names of those if they have any."""
+
+    geometry: Geometry
+    X: FloatArray
+    names: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, model: Any, X: Any = None) -> Self:
+        """Take the points `X`, or else an estimator's samples or an atlas's centres."""
+        check_is_fitted(model)
+        geometry = atlas_of(model)._geometry
+        if X is None:
+            X = _coordinates(
+                geometry, model.centers_ if isinstance(model, Atlas) else model._fitted.evidence.sites
+            )
+        else:
+            X = check_points(model, geometry, X, reset=False)
+        return cls(geometry, X, tuple(getattr(model, "feature_names_in_", ())))
+
+    def view(self, direction: Direction | None, ax: Axes | None) -> View:
+        geometry, D = self.geometry, self.X.shape[1]
+        if D == 1:
+            return Line(geometry, self.X, self.names, ax)
+        if isinstance(geometry, LonLat | Angles) and D == 2:
+            return Sheet(geometry, self.X, self.names, ax)
+        if isinstance(geometry, Mesh):
+            return Surface(geometry, direction, ax)
+        return Cloud(geometry, self.X, direction, ax)
+
+
+def atlas_of(model: Any) -> Atlas:
+    check_is_fitted(model)
+    return model if isinstance(model, Atlas) else model.atlas_
+
+
+def call(method: Callable[..., Any], points: FloatArray, **options: Any) -> Any:
+    """Call a model's method on bare rows, whose columns are known to be in the model's order."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "X does not have valid feature names")
+        return method(points, **options)
+
+
+def one_output(values: FloatArray, output: int | None, model: Any) -> FloatArray:
+    """Return a column of values (n,) or (n, k): by default the first, or the length of a vector."""
+    values = values.reshape(len(values), -1)
+    if output is None and getattr(model, "vector_field", False):
+        return np.linalg.norm(values, axis=1)
+    return values[:, check_output(output, values.shape[1])]
+
+
+def check_output(output: int | None, k: int) -> int:
+    if output is not None and output not in range(-k, k):
+        raise ValueError(f"There is no output {output!r}: this model has {k}, counted from zero.")
+    return output or 0
+
+
+def require_regressor(model: Any, picture: str) -> None:
+    if is_classifier(model):
+        raise ValueError(f"A picture of the {picture} needs a regressor, and this model is a classifier.")
+
+
+def _coordinates(geometry: Geometry, embedded: FloatArray) -> FloatArray:
+    """Invert `geometry.embed`."""
+    if isinstance(geometry, LonLat):
+        x, y, z = embedded.T
+        return from_degrees(geometry, np.degrees(np.c_[np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))]))
+    if isinstance(geometry, Angles):
+        cos, sin = np.split(embedded, 2, axis=1)
+        return from_degrees(geometry, np.degrees(np.arctan2(sin, cos)))
+    if isinstance(geometry, Quaternions):
+        return Rotation.from_matrix(embedded.reshape(-1, 3, 3)).as_quat(scalar_first=geometry.scalar_first)
+    return embedded[:, :3] if isinstance(geometry, Mesh) else embedded

@@ -1,0 +1,69 @@
+"""What every picture is drawn on: pixels, each of which shows one point of the manifold.
+
+A picture therefore costs one prediction per pixel at most, however many samples, faces or charts there are.
+"""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+
+from manifold_convres._types import FloatArray, IntArray
+from manifold_convres.manifolds import Geometry
+
+#: Keywords under which matplotlib shows users' text as it is, dollar signs included.
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+#: The manifold where there is nothing to show on it.
+BLANK = "0.88"
+
+
+class View:
+    """A manifold, laid out on matplotlib axes.
+
+    Attributes
+    ----------
+    ax : Axes
+    geometry : Geometry
+    points : ndarray of shape (m, D)
+        The points that can be seen, in the user's coordinates.
+    pixels : ndarray of shape (H, W)
+        The row of `points` at each pixel, from the bottom left, or -1 for the background.
+    """
+
+    ax: Axes
+    geometry: Geometry
+    points: FloatArray
+    pixels: IntArray
+
+    def paint(self, values: FloatArray, **style: Any) -> ScalarMappable | None:
+        """Show values, (m,), or colours, (m, 4), at `points`. NaN is left blank."""
+        raise NotImplementedError
+
+    def arrows(self, rows: IntArray, vectors: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return where `points[rows]` are on the axes, and their tangent `vectors` as seen there."""
+        raise NotImplementedError
+
+    def image(self, values: FloatArray) -> FloatArray:
+        """Spread values at `points` over the pixels, with NaN in the background."""
+        return np.concatenate([values, np.full((1, *values.shape[1:]), np.nan)])[self.pixels]
+
+    def lattice(self, count: int) -> IntArray:
+        """Return rows of `points` spread over the picture, about `count` along its longer side."""
+        step = max(1, max(self.pixels.shape) // count)
+        rows = self.pixels[step // 2 :: step, step // 2 :: step]
+        return np.unique(rows[rows >= 0])
+
+
+def new_axes(ax: Axes | None, projection: str | None = None) -> Axes:
+    """Return `ax`, or the axes of a new pyplot figure."""
+    if ax is not None:
+        if ax.name == "3d":
+            raise ValueError(
+                "Pass ordinary axes, not 3-D ones, and turn a surface with view=(elevation, azimuth)."
+            )
+        return ax
+    # Imported here, so that saving a file never starts a window system.
+    from matplotlib import pyplot
+
+    return pyplot.figure(layout="constrained").add_subplot(projection=projection)
