@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection, PolyCollection
 from scipy import sparse
 
-from manifold_convres._types import FloatArray
+from manifold_convres._types import FloatArray, IntArray
 from manifold_convres.atlas import Atlas, Charts
 from manifold_convres.manifolds import Mesh
 from manifold_convres.plot._flat import Line
@@ -31,6 +31,8 @@ def atlas(
 ) -> Axes:
     """Draw the balls of one level of charts: those of radius r/2, in which the charts have weight.
 
+    On a cloud, every ball has its colour, and some are outlined.
+
     Parameters
     ----------
     model : Atlas, ManifoldRegressor or ManifoldClassifier
@@ -44,7 +46,7 @@ def atlas(
     """
     charts, caption = _level(atlas_of(model), level)
     canvas = Subject.of(model, X).view(view, ax)
-    points = np.require(canvas.geometry.embed(canvas.points), None, "CW")
+    points = np.require(canvas.geometry.embed(canvas.points), None, ["C", "W"])
     rows, balls = charts.index.holding(points)
     bumps = sparse.csc_array(
         (charts.bumps(points, rows, balls)[0], (rows, balls)), (len(points), len(charts))
@@ -141,7 +143,7 @@ def _mix(weights: sparse.csc_array) -> FloatArray:
     return (mixed / np.maximum(mixed[:, 3:], 1e-300)).clip(0, 1)
 
 
-def _rims(canvas: View, bumps: sparse.csc_array) -> FloatArray:
+def _rims(canvas: View, bumps: sparse.csc_array) -> IntArray:
     """Return the points whose pixel lies in other balls than the next pixel does.
 
     This traces the true outline of each ball, over a pole, across the date line or along a mesh.
@@ -152,20 +154,23 @@ def _rims(canvas: View, bumps: sparse.csc_array) -> FloatArray:
 
 
 def _circles(canvas: Cloud, charts: Charts, bumps: sparse.csc_array) -> None:
-    """Outline the balls that are on the near side of a cloud, which has no surface to trace them on."""
-    centers = charts.centers @ canvas.camera
-    depth = canvas.geometry.embed(canvas.points) @ canvas.camera[:, 2]
-    strongest = bumps.argmax(axis=0)
-    near = bumps.max(axis=0).toarray() > 0.5
-    near &= np.isfinite(charts.radii) & (centers[:, 2] > depth[strongest] - charts.radii / 4)
-    size = charts.radii[near]
+    """Outline some of the balls in front. A cloud has no surface to trace them on, or to hide the rest."""
+    centers, diameters = (charts.centers @ canvas.camera)[:, :2], charts.radii
+    seen = bumps.T @ np.bincount(canvas.pixels[canvas.pixels >= 0])
+    free = np.isfinite(diameters) & (seen > 0)
+    chosen: list[np.intp] = []
+    while free.any() and len(chosen) < _LEGIBLE:
+        chosen.append(i := np.where(free, seen / diameters**2, -1).argmax())
+        free &= np.linalg.norm(centers - centers[i], axis=1) > (diameters + diameters[i]) / 2.5
     canvas.ax.add_collection(
         EllipseCollection(
-            size, size, 0, units="xy", offsets=centers[near, :2], offset_transform=canvas.ax.transData,
-            facecolors="none", edgecolors=[_INK], linewidths=0.5, clip_on=False,
-        ),
-        autolim=False,
+            diameters[chosen], diameters[chosen], 0, units="xy", offsets=centers[chosen],
+            offset_transform=canvas.ax.transData, facecolors="none", edgecolors=[_INK], linewidths=0.7,
+        )
     )  # fmt: skip
+    reach = diameters[chosen, None] * 0.51
+    canvas.ax.update_datalim(np.vstack([centers[chosen] - reach, centers[chosen] + reach]))
+    canvas.ax.autoscale(tight=True)
 
 
 def _curves(canvas: Line, weights: sparse.csc_array) -> None:

@@ -9,7 +9,7 @@ from matplotlib.colors import Colormap, ListedColormap
 from sklearn.utils import check_array
 
 from manifold_convres._types import FloatArray
-from manifold_convres._validation import check_targets, refuse_masked
+from manifold_convres._validation import refuse_masked
 from manifold_convres.manifolds import Mesh, as_geometry
 from manifold_convres.plot._flat import Line
 from manifold_convres.plot._quantities import Quantity, errors, nearest_values, predicted, uncertainty
@@ -89,15 +89,15 @@ def field(
     """Draw any `values`, (n,), at points `X`, (n, D), of `manifold`. The rest is as in `prediction`.
 
     Each value colours the patch that is nearest to its point. At all the vertices of a mesh, in their order,
-    values are interpolated instead.
+    values are interpolated instead. NaN and masked values are left grey.
     """
     refuse_masked(X, "X")
     names, geometry = tuple(map(str, getattr(X, "columns", ()))), as_geometry(manifold)
     X = check_array(geometry.flatten(X), dtype=np.float64, order="C", input_name="X")
-    values = check_targets(values, len(X))
-    if values.size != len(X):
+    values = np.ma.asarray(values, dtype=np.float64).filled(np.nan)
+    if values.shape not in ((len(X),), (len(X), 1)):
         raise ValueError(
-            f"values must have shape ({len(X)},), not {values.shape}. Draw one column at a time."
+            f"X has {len(X)} rows but values has shape {values.shape}. Give one column to match."
         )
     # A mesh's candidates would be lifted, which is slow and of no use here.
     if not (isinstance(geometry, Mesh) and len(geometry.faces)):
@@ -110,7 +110,7 @@ def gradient(
     X: Any = None,
     *,
     output: int | None = None,
-    arrows: int = 30,
+    arrows: int = 22,
     view: Direction | None = None,
     ax: Axes | None = None,
     **style: Any,
@@ -158,7 +158,7 @@ def _quiver(ax: Axes, starts: FloatArray, vectors: FloatArray, across: int) -> N
     u, v = (seen / np.maximum(lengths, longest)).T
     side = "width" if ax.bbox.width >= ax.bbox.height else "height"
     ax.quiver(
-        *starts.T, u, v, scale=1.1 * across, scale_units=side, units=side, width=0.11 / across,
+        *starts.T, u, v, scale=1.1 * across, scale_units=side, units=side, width=0.09 / across,
         pivot="middle", color="black", edgecolor="white", linewidth=0.3,
     )  # fmt: skip
 

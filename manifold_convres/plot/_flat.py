@@ -28,10 +28,11 @@ def from_degrees(geometry: LonLat | Angles, X: FloatArray) -> FloatArray:
 
 def region_of(lonlat: FloatArray) -> Region:
     """Return (west, east, south, north) in degrees around the points, or `GLOBE` if they are widespread."""
-    lon, lat = np.sort(lonlat[:, 0] % 360), lonlat[:, 1]
+    given, lat = lonlat[(lonlat[:, 0] % 360).argsort()].T
+    lon = given % 360
     # The region is what the widest gap leaves, so that it can lie across the date line.
     gaps = np.diff(lon, append=lon[0] + 360)
-    west, width = (lon[(gaps.argmax() + 1) % len(lon)] + 180) % 360 - 180, 360 - gaps.max()
+    west, width = given[(gaps.argmax() + 1) % len(lon)], 360 - gaps.max()
     if width > 240 and np.ptp(lat) > 90:
         return GLOBE
     margin = 0.04 * max(width * np.cos(np.radians(lat.mean())), np.ptp(lat)) or 1.0
@@ -44,6 +45,11 @@ def grid(x: FloatArray, y: FloatArray) -> FloatArray:
     return np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
 
 
+def _middles(size: int, parts: float) -> IntArray:
+    count = max(1, round(parts))
+    return (2 * np.arange(count) + 1) * size // (2 * count)
+
+
 class Sheet(View):
     """Two angles as x and y. Ordinary axes are in the user's units; matplotlib's map axes are in radians."""
 
@@ -54,10 +60,8 @@ class Sheet(View):
     ) -> None:
         self.geometry, self._sphere = geometry, isinstance(geometry, LonLat)
         region = region_of(in_degrees(geometry, X)) if self._sphere else (-180.0, 180.0, -180.0, 180.0)
-        self.ax = new_axes(ax, "mollweide" if region == GLOBE else None)
+        self.ax = new_axes(ax, "mollweide" if region == GLOBE else None, any_map=self._sphere)
         self._projected = isinstance(self.ax, GeoAxes)
-        if self._projected and not self._sphere:
-            raise ValueError("Map axes show the sphere. Pass ordinary axes for a torus.")
         west, east, south, north = GLOBE if self._projected else region
         stretch = 1 / max(np.cos(np.radians(south + north) / 2), 0.3)
         aspect = np.clip((east - west) / (north - south) / stretch, 0.05, 20)
@@ -73,7 +77,6 @@ class Sheet(View):
             self.ax.tick_params(labelsize="small")
             return
         self.ax.set_aspect(stretch)
-        names = names or (("longitude", "latitude") if self._sphere else ("angle 1", "angle 2"))
         self.ax.set_xlabel(names[0], **PLAIN)
         self.ax.set_ylabel(names[1], **PLAIN)
         if geometry.degrees and east - west == 360:
@@ -90,6 +93,15 @@ class Sheet(View):
         return self.ax.imshow(
             self.image(values), origin="lower", extent=extent, aspect=self.ax.get_aspect(), **style
         )
+
+    def lattice(self, count: int) -> IntArray:
+        if not self._projected:
+            return super().lattice(count)
+        # Parallels shorten towards the poles, so they get fewer points.
+        (H, W), rows = self.pixels.shape, []
+        for row in _middles(H, count / 2):
+            rows.append(self.pixels[row, _middles(W, count * np.cos(self._y[row]))])
+        return np.concatenate(rows)
 
     def arrows(self, rows: IntArray, vectors: FloatArray) -> tuple[FloatArray, FloatArray]:
         degrees = in_degrees(self.geometry, self.points[rows])
@@ -108,7 +120,7 @@ class Line(View):
         else:
             self.points = np.linspace(X.min(), X.max(), 2000)[:, None]
         self.pixels = np.arange(len(self.points))[None]
-        self.ax.set_xlabel(names[0] if names else "angle" if isinstance(geometry, Angles) else "x", **PLAIN)
+        self.ax.set_xlabel(names[0], **PLAIN)
 
     def paint(self, values: FloatArray, **style: Any) -> None:
         self.ax.plot(self.points[:, 0], values)

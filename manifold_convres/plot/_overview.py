@@ -41,7 +41,7 @@ def overview(
     geometry = subject.geometry
     world = isinstance(geometry, LonLat) and region_of(in_degrees(geometry, subject.X)) == GLOBE
     count = 2 if y is None and is_classifier(model) else 3
-    figure = Figure(figsize=(5 * count, (2.6 if world else 4.2) + 0.3 * bool(title)), layout="constrained")
+    figure = Figure(figsize=(5 * count, (2.6 if world else 4.2) + 0.3 * bool(title)), layout="compressed")
     panels = figure.subplots(1, count, subplot_kw={"projection": "mollweide" if world else None})
     atlas(model, X, view=view, ax=panels[0])
     options: dict[str, Any] = {"output": output, "view": view, "label": label}

@@ -14,9 +14,16 @@ from manifold_convres.plot._flat import from_degrees, grid, in_degrees, region_o
 from manifold_convres.plot._quantities import Quantity, errors, nearest_values, predicted, uncertainty
 from manifold_convres.plot._solid import leading_axes
 from manifold_convres.plot._subject import Subject
+from manifold_convres.plot._view import BLANK, thinning
 
 _NODES = 40_000
-_MAX_DOTS = 200_000
+_LIGHTING = {"ambient": 0.8, "diffuse": 0.3, "specular": 0, "facenormalsepsilon": 0}
+_MAX_FACES = 1_000_000
+# The buttons are listed, since plotly's own set may offer to upload the figure.
+_CONFIG = {
+    "displaylogo": False,
+    "modeBarButtons": [["toImage", "pan3d", "orbitRotation", "resetCameraLastSave3d"]],
+}
 _PAGE = """<!DOCTYPE html>
 <html lang="en">
 <head>
@@ -58,7 +65,7 @@ def page(
     if X is None and y is not None:
         raise ValueError("y needs the points X at which it was observed.")
     subject = Subject.of(model, X)
-    stride = 1 + (len(subject.X) - 1) // _MAX_DOTS
+    stride = thinning(len(subject.X))
     points, positions, faces = _shape(subject, stride)
     quantities = [predicted(model, points, output)]
     if not is_classifier(model):
@@ -89,6 +96,8 @@ def page(
         margin={"l": 0, "r": 0, "t": 50, "b": 0},
         scene={
             "aspectmode": "data",
+            # Dots have no shading, so white ones need a darker ground.
+            "bgcolor": "#aab2bf" if faces is None else "white",
             "xaxis": hidden,
             "yaxis": hidden,
             "zaxis": hidden,
@@ -100,9 +109,7 @@ def page(
             | {"x": 0.01, "xanchor": "left", "y": 1, "yanchor": "bottom"}
         ],
     )
-    body = figure.to_html(
-        full_html=False, include_plotlyjs=True, div_id="figure", config={"displaylogo": False}
-    )
+    body = figure.to_html(full_html=False, include_plotlyjs=True, div_id="figure", config=_CONFIG)
     return _PAGE.format(title=html.escape(title or label or "Fitted function"), figure=body)
 
 
@@ -113,6 +120,10 @@ def _shape(subject: Subject, stride: int) -> tuple[FloatArray, FloatArray, IntAr
         from trimesh.remesh import subdivide
 
         vertices, faces = geometry.vertices, geometry.faces
+        if len(faces) > _MAX_FACES:
+            raise ValueError(
+                f"The mesh has {len(faces):,} faces, and a page holds {_MAX_FACES:,}. Draw a still picture."
+            )
         while 2 * len(faces) < _NODES:  # the fit varies within a coarse face
             vertices, faces = subdivide(vertices, faces)[:2]
         return vertices, vertices, faces
@@ -165,8 +176,7 @@ def _traces(
     colouring = {"colorscale": scale, "cmin": low, "cmax": high, "colorbar": bar}
     shown = points.shape[1] if points.shape[1] <= 4 else 0
     hover = ["<b>%{customdata[0]:.6g}</b>"] + [
-        f"{_text(names[j]) if names else f'column {j + 1}'}: %{{customdata[{j + 1}]:.6g}}"
-        for j in range(shown)
+        f"{_text(names[j])}: %{{customdata[{j + 1}]:.6g}}" for j in range(shown)
     ]
     hovered = np.c_[values, points[:, :shown]].astype(np.float32)
 
@@ -175,16 +185,20 @@ def _traces(
         part = (known if faces is None else known[faces].all(axis=1)) == coloured
         if not part.any():
             continue
+        trace: dict[str, Any]
         if faces is None:
             rows = np.flatnonzero(part)
-            paint = colouring | {"color": values[rows]} if coloured else {"color": "#e0e0e0"}
+            paint: dict[str, Any] = (
+                colouring | {"color": values[rows]} if coloured else {"color": to_hex(BLANK)}
+            )
             size = float(np.clip(400 / np.sqrt(len(points)), 2, 7))
             trace = {"type": "scatter3d", "mode": "markers", "marker": paint | {"size": size}}
         else:
             rows, corners = np.unique(faces[part], return_inverse=True)
-            trace = colouring | {"intensity": values[rows]} if coloured else {"color": "#e0e0e0"}
+            trace = colouring | {"intensity": values[rows]} if coloured else {"color": to_hex(BLANK)}
             trace |= dict(zip("ijk", corners.reshape(-1, 3).T, strict=True))
-            trace |= {"type": "mesh3d", "lighting": {"ambient": 0.75, "diffuse": 0.35, "specular": 0}}
+            # Smooth shading would need the faces to be wound the same way.
+            trace |= {"type": "mesh3d", "flatshading": True, "lighting": _LIGHTING}
         trace |= dict(zip("xyz", positions[rows].T, strict=True))
         if coloured:
             trace |= {"customdata": hovered[rows], "hovertemplate": "<br>".join(hover) + "<extra></extra>"}

@@ -66,7 +66,7 @@ def nearest_values(geometry: Geometry, X: FloatArray, values: FloatArray, points
     samples, targets = geometry.embed(X), geometry.embed(points)
     tree, size = KDTree(samples), np.ptp(targets, axis=0).max()
     spacing = np.quantile(tree.query(samples[:: 1 + len(X) // 1000], [6])[0].clip(max=size), 0.75)
-    rows = tree.query(targets, distance_upper_bound=np.clip(1.25 * spacing, size / 150, size / 15))[1]
+    rows = tree.query(targets, distance_upper_bound=np.clip(1.25 * spacing, size / 150, size / 9))[1]
     return np.append(values, np.nan)[rows]
 
 

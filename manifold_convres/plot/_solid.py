@@ -15,7 +15,7 @@ from sklearn.decomposition import PCA
 from manifold_convres._parallel import kernel
 from manifold_convres._types import FloatArray, IntArray
 from manifold_convres.manifolds import Geometry, Mesh
-from manifold_convres.plot._view import BLANK, View, new_axes
+from manifold_convres.plot._view import BLANK, View, new_axes, thinning
 
 Direction = tuple[float, float]
 _SIDE = 480
@@ -36,7 +36,7 @@ def camera(points: FloatArray, view: Direction | None) -> FloatArray:
     toward = np.r_[np.cos(elevation) * np.r_[np.cos(azimuth), np.sin(azimuth)], np.sin(elevation)]
     if view is None:
         variances, axes = np.linalg.eigh(np.cov((points @ into_space).T, bias=True))
-        if variances[0] <= 0.02 * variances[1] or points.shape[1] < 3:
+        if variances[0] <= 0.08 * variances[1] or points.shape[1] < 3:
             # From a fixed side, a plate could be seen edge on.
             toward = axes[:, 0] * np.copysign(1, axes[:, 0] @ toward) if points.shape[1] > 2 else np.eye(3)[2]
             azimuth = np.arctan2(toward[1], toward[0]) if toward[2] < 0.99 else -np.pi / 2
@@ -115,23 +115,24 @@ class Cloud(Solid):
     """
 
     def __init__(self, geometry: Geometry, X: FloatArray, view: Direction | None, ax: Axes | None) -> None:
-        embedded = geometry.embed(X)
+        step = thinning(len(X))
+        embedded = geometry.embed(X[::step])
         self.geometry, self.camera = geometry, camera(embedded, view)
         screen = embedded @ self.camera
         size = np.ptp(screen[:, :2], axis=0).max() or 1.0
-        spacing = KDTree(screen).query(screen[:: 1 + len(X) // 1000], [4])[0]
-        radius = np.clip(np.quantile(spacing.clip(max=size), 0.75), 1.5 * size / _SIDE, size / 40)
+        spacing = KDTree(screen).query(screen, [7])[0].clip(max=size)
+        radii = spacing.clip(max=2 * np.median(spacing)).clip(size / 160, size / 28)[..., None, None]
         # Each dot is a low cone, so that of two at the same depth the nearer centre wins the pixel.
         turn = np.linspace(0, 2 * np.pi, 7 if len(X) > 10_000 else 13)
         rim = np.c_[np.cos(turn), np.sin(turn), np.full(len(turn), -2)]
-        cone = radius * np.stack([0 * rim[1:], rim[:-1], rim[1:]], axis=1)
-        face, _ = self._render((screen[:, None, None] + cone).reshape(-1, 3, 3), ax)
+        cone = np.stack([0 * rim[1:], rim[:-1], rim[1:]], axis=1)
+        face, _ = self._render((screen[:, None, None] + radii * cone).reshape(-1, 3, 3), ax)
         rows, pixels = np.unique(face // len(cone), return_inverse=True)
         # The margin is background, so the first of these is always -1.
-        self.rows, self.pixels = rows[1:], pixels.reshape(face.shape) - 1
-        self.points, self._screen = X[self.rows], screen[self.rows]
+        self.rows, self.pixels = step * rows[1:], pixels.reshape(face.shape) - 1
+        self.points, self._screen = X[self.rows], screen[rows[1:]]
         depth = self._screen[:, 2].max() - self._screen[:, 2]
-        self._light = 1 - 0.4 * depth / max(depth.max(), size / 2)
+        self._light = 1 - 0.3 * depth / max(depth.max(), size / 2)
 
     def arrows(self, rows: IntArray, vectors: FloatArray) -> tuple[FloatArray, FloatArray]:
         if (tangent := self.geometry.tangent(self.points[rows])) is not None:

@@ -26,7 +26,19 @@ class Subject:
 
     geometry: Geometry
     X: FloatArray
-    names: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of the coordinates: the user's, or else the usual ones."""
+        D = self.X.shape[1]
+        if self.columns:
+            return self.columns
+        if isinstance(self.geometry, LonLat):
+            return ("longitude", "latitude")
+        if isinstance(self.geometry, Angles):
+            return tuple(f"angle {j + 1}" for j in range(D))
+        return tuple("xyz"[:D]) if D <= 3 else tuple(f"column {j + 1}" for j in range(D))
 
     @classmethod
     def of(cls, model: Any, X: Any = None) -> Self:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
+from matplotlib.projections.geo import GeoAxes
 
 from manifold_convres._types import FloatArray, IntArray
 from manifold_convres.manifolds import Geometry
@@ -16,6 +17,8 @@ from manifold_convres.manifolds import Geometry
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 #: The manifold where there is nothing to show on it.
 BLANK = "0.88"
+#: A larger cloud is thinned to this many points.
+MAX_DOTS = 200_000
 
 
 class View:
@@ -55,15 +58,21 @@ class View:
         return np.unique(rows[rows >= 0])
 
 
-def new_axes(ax: Axes | None, projection: str | None = None) -> Axes:
-    """Return `ax`, or the axes of a new pyplot figure."""
+def thinning(n: int) -> int:
+    """Return the step that leaves at most `MAX_DOTS` of `n` points."""
+    return -(-n // MAX_DOTS)
+
+
+def new_axes(ax: Axes | None, projection: str | None = None, any_map: bool = False) -> Axes:
+    """Return `ax`, which may be map axes if `any_map`, or else the axes of a new pyplot figure."""
     if ax is not None:
-        if ax.name == "3d":
+        if ax.name != "rectilinear" and not (any_map and isinstance(ax, GeoAxes)):
             raise ValueError(
-                "Pass ordinary axes, not 3-D ones, and turn a surface with view=(elevation, azimuth)."
+                f"Pass ordinary axes, not {ax.name!r} ones. matplotlib's map axes serve LonLat alone, and "
+                "view=(elevation, azimuth) turns a mesh or a cloud."
             )
         return ax
     # Imported here, so that saving a file never starts a window system.
     from matplotlib import pyplot
 
-    return pyplot.figure(layout="constrained").add_subplot(projection=projection)
+    return pyplot.figure(layout="compressed").add_subplot(projection=projection)
