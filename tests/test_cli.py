@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import trimesh
+from matplotlib.image import imread
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.io import netcdf_file
 from scipy.spatial.transform import Rotation
@@ -148,9 +149,11 @@ def test_samples_in_a_table_can_lie_on_a_mesh_file(coords):
         (f"{FIT} -o bad.csv", "would replace"),
         (f"{FIT} -o absent/model", "does not exist"),
         (f"{FIT} -o .", "is a folder"),
+        (f"{FIT} -o model --plot map.gif", "must end in"),
+        (f"{FIT} -o same.png --plot same.png", "given twice"),
         ("predict samples.csv samples.csv -o bad.csv", "not a manifold_convres model"),
         ("predict model bad.csv -o samples.csv", "on line 4 of bad.csv"),
-        ("predict model samples.csv -o ./samples.csv", "also an input"),
+        ("predict model samples.csv -o ./samples.csv", "given twice"),
         ("predict model samples.csv --columns lon,lat,u -o bad.csv", "takes 2 coordinates"),
         ("predict model box.off -o bad.csv", "--columns"),
         ("predict model samples.csv -o out.ply", "a mesh needs a mesh"),
@@ -181,6 +184,20 @@ def test_a_write_is_whole_or_absent_and_keeps_links_and_permissions():
     with atomic_write(link) as temporary:
         temporary.write_text("new")
     assert (target.read_text(), target.stat().st_mode & 0o777, link.is_symlink()) == ("new", 0o600, True)
+
+
+@pytest.mark.parametrize("command", [f"{FIT} -o new", "predict model --grid 5 --region 0 60 0 40 -o map.nc"])
+def test_plot_draws_a_picture_in_colour(command):
+    assert run(f"{command} --plot map.png") == 0
+    assert np.ptp(imread("map.png")[..., :3], axis=2).mean() > 0.03
+
+
+def test_the_demo_is_about_as_accurate_as_scipy_and_saves_its_picture(capsys):
+    assert run("demo") == 0
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    ours, theirs = (float(row[-3]) for row in rows if row[:1] in (["ManifoldRegressor,"], ["SciPy"]))
+    assert ours < 1.05 * theirs < 1
+    assert imread("demo.png").shape[1] > 1000
 
 
 def test_the_module_runs_as_a_program():

@@ -147,6 +147,15 @@ def test_values_do_not_leak_through_a_thin_wall():
     assert relative_error(model.predict(X[800:]), field(X[800:])) < 0.01
 
 
+@pytest.mark.parametrize("kind", ["pieces", "hairpin"])
+def test_a_sheet_without_samples_is_not_supported_by_its_neighbour(kind):
+    mesh, flat = thin_sheets(kind)
+    X = mesh.vertices[flat[:, 0] < 1.5][::3]
+    model = fit(mesh, X, X[:, 0] + X[:, 1])
+    assert model.in_support(X).all()
+    assert model.in_support(mesh.vertices[flat[:, 0] > 2.7]).mean() < 0.01
+
+
 def test_an_atlas_on_a_mesh_keeps_its_finest_charts_on_one_sheet():
     mesh, flat = thin_sheets("pieces")
     weights, upper = (

@@ -94,6 +94,12 @@ def test_the_embedding_follows_the_units(scale, shift):
     assert_allclose(np.linalg.norm(edges[1], axis=1) / scale, np.linalg.norm(edges[0], axis=1), rtol=0.05)
 
 
+def test_a_surface_cracked_into_single_triangles_is_also_offered_unlifted(ball):
+    cracked = ball.triangles + 1e-4 * np.random.default_rng(0).normal(size=ball.triangles.shape)
+    mesh = Mesh(cracked.reshape(-1, 3), np.arange(ball.faces.size).reshape(-1, 3))
+    assert_allclose(mesh.candidates(ball.vertices)[-1].embed(ball.vertices), ball.vertices, atol=1e-3)
+
+
 def test_near_points_land_on_the_surface_and_far_ones_stay_far(ball):
     geometry, centres = lifted(as_geometry(ball)), ball.triangles_center
     assert_allclose(geometry.embed(centres + 0.01 * ball.face_normals), geometry.embed(centres), atol=1e-12)

@@ -1,9 +1,10 @@
 """Choose readers and writers by suffix, and guard what is already on disk."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -83,10 +84,26 @@ def make_grid(step: float, region: Sequence[float]) -> GridTable:
 @contextmanager
 def output(path: Path, inputs: Iterable[Path | None]) -> Iterator[Path]:
     """Yield a temporary path that becomes `path` on success, unless that is one of the `inputs`."""
-    if path.exists() and any(other and other.exists() and path.samefile(other) for other in inputs):
-        raise ValueError(f"{path} is also an input, and would be lost. Choose another name for the output.")
+    for other in filter(None, inputs):
+        if path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)):
+            raise ValueError(
+                f"{path} is given twice, and one use would destroy the other. Choose another name."
+            )
     with atomic_write(path) as temporary:
         yield temporary
+
+
+@contextmanager
+def picture(path: Path | None, inputs: Iterable[Path | None]) -> Iterator[Callable[..., None]]:
+    """Check `path` ahead of the work, and yield `plot.save` bound to it. Without one, nothing is drawn."""
+    if path is None:
+        yield lambda *_, **__: None
+        return
+    from manifold_convres import plot  # matplotlib takes half a second to import
+
+    plot.check_path(path)
+    with output(path, inputs) as temporary:
+        yield partial(plot.save, temporary)
 
 
 def require_writable(path: Path, table: Table) -> None:

@@ -2,14 +2,29 @@
 
 import time
 from argparse import Namespace
+from typing import NamedTuple
 
 import numpy as np
 
 from manifold_convres import ManifoldRegressor
-from manifold_convres._types import FloatArray
-from manifold_convres.cli._files import DATA_SUFFIXES, XYZ, MeshTable, is_mesh, output, read_table
+from manifold_convres._types import FloatArray, IntArray
+from manifold_convres.cli._files import DATA_SUFFIXES, XYZ, MeshTable, is_mesh, output, picture, read_table
 from manifold_convres.cli._table import Table, folded
 from manifold_convres.manifolds import Angles, Geometry, LonLat, Mesh, Quaternions
+
+
+class _Samples(NamedTuple):
+    """What to fit, and where in the file it came from."""
+
+    table: Table
+    manifold: Geometry | None
+    columns: list[str]
+    targets: list[str]
+    rows: IntArray
+    n_skipped: int
+    X: FloatArray
+    y: FloatArray
+    weights: FloatArray | None
 
 
 def _coordinates(options: Namespace) -> list[str]:
@@ -43,7 +58,7 @@ def _manifold(options: Namespace, table: Table) -> Geometry | None:
     return table.mesh if isinstance(table, MeshTable) and options.coords in (None, XYZ) else None
 
 
-def _refuse_gaps(table: Table, values: FloatArray, labels: list[str], rows: np.ndarray) -> None:
+def _refuse_gaps(table: Table, values: FloatArray, labels: list[str], rows: IntArray) -> None:
     bad = ~np.isfinite(values[rows])
     if bad.any():
         row, column = np.argwhere(bad)[0]
@@ -53,49 +68,62 @@ def _refuse_gaps(table: Table, values: FloatArray, labels: list[str], rows: np.n
         )
 
 
+def _read_samples(options: Namespace) -> _Samples:
+    names, weight = _coordinates(options), [options.weight] if options.weight else []
+    wanted = [*names, *options.target, *weight]
+    table = read_table(options.data, wanted, options.decimal)
+    manifold, values, labels = _manifold(options, table), table.numbers(wanted), table.labels(wanted)
+    n_coordinates, targets = len(table.labels(names)), table.labels(options.target)
+    if not names and isinstance(manifold, Mesh):
+        if len(values) != len(manifold.vertices):
+            raise ValueError(
+                f"{options.data} has {len(values):,} rows but {options.mesh} has "
+                f"{len(manifold.vertices):,} vertices. Give a row for each, or positions with --coords."
+            )
+        values, labels, n_coordinates = np.hstack([manifold.vertices, values]), XYZ + labels, 3
+    X, y, weights = np.split(values, [n_coordinates, n_coordinates + len(targets)], axis=1)
+    rows = np.flatnonzero(~np.isnan(y).any(axis=1))
+    if not len(rows):
+        raise ValueError(f"No row of {options.data} has a value for {' and '.join(targets)}.")
+    _refuse_gaps(table, values, labels, rows)
+    arguments = X[rows], y[rows] if targets[1:] else y[rows, 0], weights[rows, 0] if weight else None
+    return _Samples(table, manifold, names or XYZ, targets, rows, len(y) - len(rows), *arguments)
+
+
+def _report(model: ManifoldRegressor, samples: _Samples) -> None:
+    print(f"points: {len(samples.rows):,}")
+    if empty := samples.n_skipped - len(samples.table.remarks):
+        print(f"skipped: {empty:,} rows with an empty target")
+    for row in samples.table.remarks:
+        print(f"skipped: the units or totals {samples.table.where(row)}")
+    print(f"dimension: {model.intrinsic_dim_}")
+    print(f"charts: {len(model.atlas_.radii_):,}")
+    names, spreads = samples.targets, np.atleast_1d(samples.y.std(axis=0))
+    if model.vector_field:
+        names, spreads = ["the vector"], np.atleast_1d(np.linalg.norm(spreads))
+    for name, error, spread in zip(names, np.atleast_1d(model.cv_rmse_), spreads, strict=True):
+        print(f"cross-validated error: {error:.4g} (RMSE of {name}, whose spread is {spread:.4g})")
+
+
 def run(options: Namespace) -> None:
     """Read the samples, fit, save the model and report on it."""
-    names, weight = _coordinates(options), [options.weight] if options.weight else []
     if options.output.suffix.lower() in DATA_SUFFIXES and options.output.exists():
         raise ValueError(
             f"{options.output} is a data file, which the model would replace. Choose another name."
         )
-    with output(options.output, [options.data, options.mesh]) as temporary:
-        wanted = [*names, *options.target, *weight]
-        table = read_table(options.data, wanted, options.decimal)
-        manifold = _manifold(options, table)
-        values, labels = table.numbers(wanted), table.labels(wanted)
-        columns, targets = table.labels(names), table.labels(options.target)
-        if not names and isinstance(manifold, Mesh):
-            if len(values) != len(manifold.vertices):
-                raise ValueError(
-                    f"{options.data} has {len(values):,} rows but {options.mesh} has {len(manifold.vertices):,} "
-                    "vertices. Give a row for each vertex, or name the positions with --coords."
-                )
-            values, labels, columns = np.hstack([manifold.vertices, values]), XYZ + labels, XYZ
-        X, y, weights = np.split(values, [len(columns), len(columns) + len(targets)], axis=1)
-        rows = np.flatnonzero(~np.isnan(y).any(axis=1))
-        if not len(rows):
-            raise ValueError(f"No row of {options.data} has a value for {' and '.join(targets)}.")
-        _refuse_gaps(table, values, labels, rows)
-
-        model = ManifoldRegressor(
-            manifold, solver=options.solver, vector_field=options.vector_field, verbose=not options.quiet
-        )
-        start = time.perf_counter()
-        with table.pointing_at(rows):
-            model.fit(X[rows], y[rows] if targets[1:] else y[rows, 0], weights[rows, 0] if weight else None)
-        seconds = time.perf_counter() - start
-        model.save(temporary, metadata={"columns": names or XYZ, "targets": targets})
-
-    errors = np.atleast_1d(model.cv_rmse_)
-    print(f"points: {len(rows):,}")
-    if empty := len(y) - len(rows) - len(table.remarks):
-        print(f"skipped: {empty:,} rows with an empty target")
-    for row in table.remarks:
-        print(f"skipped: the units or totals {table.where(row)}")
-    print(f"dimension: {model.intrinsic_dim_}")
-    print(f"charts: {len(model.atlas_.radii_):,}")
-    for name, error, spread in zip(targets, errors, y[rows].std(axis=0), strict=False):
-        print(f"cross-validated error: {error:.4g} (RMSE of {name}, whose spread is {spread:.4g})")
-    print(f"saved: {options.output} (fitted in {seconds:.1f} s)")
+    inputs = [options.data, options.mesh]
+    # The picture comes last and on its own, so that a failure to draw cannot cost the model.
+    with picture(options.plot, [*inputs, options.output]) as draw:
+        with output(options.output, inputs) as temporary:
+            samples = _read_samples(options)
+            model = ManifoldRegressor(
+                samples.manifold, options.solver, vector_field=options.vector_field, verbose=not options.quiet
+            )
+            start = time.perf_counter()
+            with samples.table.pointing_at(samples.rows):
+                model.fit(samples.X, samples.y, samples.weights)
+            seconds = time.perf_counter() - start
+            model.save(temporary, metadata={"columns": samples.columns, "targets": samples.targets})
+        _report(model, samples)
+        print(f"saved: {options.output} (fitted in {seconds:.1f} s)")
+        draw(model, label=", ".join(samples.targets if options.vector_field else samples.targets[:1]))

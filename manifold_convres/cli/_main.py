@@ -77,6 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--gradient", action="store_true", help="add the gradient along the manifold")
 
     for command in fit, predict:
+        command.add_argument("--plot", type=Path, metavar="FILE", help="draw the model: .png .pdf .svg .html")
         command.add_argument("--decimal", choices=["point", "comma"], help="settles cells such as 1,234")
     return parser
 
@@ -106,6 +107,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"{_PROGRAM}: error: {_one_line(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print(f"{_PROGRAM}: interrupted; nothing was written.", file=sys.stderr)
+        print(f"{_PROGRAM}: interrupted.", file=sys.stderr)
         return 130
     return 0

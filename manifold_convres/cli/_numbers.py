@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -72,20 +73,23 @@ def parse_columns(
     A cell such as 1,234 fits either mark. Its column decides, then `mark`, then the other columns and the
     `delimiter`. Where these leave a doubt, it is a `CellError`.
     """
-    if mark != ",":
-        try:
-            # float() would also take 1_000, which in a table is more likely a label.
-            if not any("_" in "".join(cells) for cells in columns):
-                return np.array([[float(cell or "nan") for cell in cells] for cells in columns]).T, "."
-        except ValueError:
-            pass
+    # Most tables use one mark and no grouping, and float() reads those ten times as fast as a pattern.
+    # It would also take 1_000, which in a table is more likely a label.
+    present = {sign for text in map("".join, columns) for sign in ".,_" if sign in text}
+    plain = mark or ("," if "," in present and delimiter == ";" else ".")
+    if present <= {plain}:
+        with suppress(ValueError):
+            return np.array(
+                [[float(c.replace(",", ".") or "nan") for c in cells] for cells in columns]
+            ).T, plain
     readings = [_readings(cells, column) for column, cells in enumerate(columns)]
     shown = {only for options in readings if len(options) == 1 for only in options}
     chosen = []
     for column, (cells, options) in enumerate(zip(columns, readings, strict=True)):
-        differ = np.flatnonzero(np.abs(options["."] - options[","]) > 0) if len(options) == 2 else []
+        first, *others = options.values()
+        differ = np.flatnonzero(np.abs(first - others) > 0 if others else [])
         if not len(differ):
-            chosen.append(next(iter(options.values())))
+            chosen.append(first)
             continue
         own = "," if "," in cells[differ[0]] else "."
         if mark or shown == {own} or (not shown and (own == "." or delimiter == ";")):

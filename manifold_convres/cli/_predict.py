@@ -11,51 +11,55 @@ from manifold_convres import load
 from manifold_convres._types import FloatArray
 from manifold_convres.cli._files import (
     XYZ,
-    is_mesh,
+    MeshTable,
     make_grid,
     output,
+    picture,
     read_table,
     require_writable,
     write_table,
 )
 from manifold_convres.cli._table import MissingColumnError, Table
-from manifold_convres.manifolds import LonLat, Mesh
+from manifold_convres.manifolds import LonLat
 
 _GLOBE = (-180, 180, -90, 90)
 
 
-def _remembered_columns(model: Any) -> list[str]:
-    """Return the names of the coordinates at fit, or the usual ones for a model saved from Python."""
-    usual = (
-        ["lon", "lat"]
-        if isinstance(model.manifold, LonLat)
-        else XYZ
-        if isinstance(model.manifold, Mesh)
-        else []
+def _columns(options: Namespace, model: Any) -> list[str]:
+    """Return the names of the coordinates: as given, as at fit, or the usual ones."""
+    names = options.columns or model.metadata_.get("columns") or list(getattr(model, "feature_names_in_", ()))
+    if names:
+        return names
+    if isinstance(model.manifold, LonLat):
+        return ["lon", "lat"]
+    if model.n_features_in_ == 3:
+        return XYZ
+    raise ValueError(
+        f"{options.model} does not remember the names of its coordinates. Give them with --columns."
     )
-    return list(model.metadata_.get("columns") or getattr(model, "feature_names_in_", usual))
+
+
+def _grid(options: Namespace, model: Any) -> tuple[Table, FloatArray, list[str]]:
+    """Return a grid to fill, its points in the model's units, and the names of their coordinates."""
+    if options.grid is None and options.output.suffix.lower() != ".nc":
+        raise ValueError("Say where to predict: give a file of POINTS, or --grid STEP.")
+    if not isinstance(model.manifold, LonLat):
+        raise ValueError("A grid needs a model fitted with --lonlat. Give a file of POINTS instead.")
+    grid = make_grid(1.0 if options.grid is None else options.grid, options.region or _GLOBE)
+    X = grid.numbers(["lon", "lat"])
+    return grid, X if model.manifold.degrees else np.radians(X), ["lon", "lat"]
 
 
 def _points(options: Namespace, model: Any) -> tuple[Table, FloatArray, list[str]]:
-    """Return the table to extend, its points in the model's coordinates, and the names of those."""
-    if options.points is None:
-        if options.grid is None and options.output.suffix.lower() != ".nc":
-            raise ValueError("Say where to predict: give a file of POINTS, or --grid STEP.")
-        if not isinstance(model.manifold, LonLat):
-            raise ValueError("A grid needs a model fitted with --lonlat. Give a file of POINTS instead.")
-        grid = make_grid(1.0 if options.grid is None else options.grid, options.region or _GLOBE)
-        X, labels = grid.numbers(["lon", "lat"]), ["lon", "lat"]
-        return grid, X if model.manifold.degrees else np.radians(X), labels
+    """Return the file to extend, its points, and the names of their coordinates."""
     if options.grid is not None or options.region:
         raise ValueError("Give either a file of POINTS or --grid and --region, not both.")
-    vertices = is_mesh(options.points) and model.n_features_in_ == 3
-    names = options.columns or (XYZ if vertices else _remembered_columns(model))
-    if not names:
-        raise ValueError(
-            f"{options.model} does not remember the names of its coordinates. Give them with --columns."
-        )
+    names = _columns(options, model)
     try:
         table = read_table(options.points, names, options.decimal)
+        in_space = isinstance(table, MeshTable) and model.n_features_in_ == 3 and not options.columns
+        if in_space and not set(names) <= set(table.arrays):
+            names = XYZ
         X, labels = table.numbers(names), table.labels(names)
     except MissingColumnError as error:
         raise ValueError(f"{error} Name the coordinates with --columns.") from error
@@ -101,28 +105,39 @@ def _scatter(values: np.ndarray, rows: np.ndarray, n_rows: int) -> np.ndarray:
     return full
 
 
-def run(options: Namespace) -> None:
-    """Load the model, evaluate it at the points, and write them out with the new columns."""
+def _extend(options: Namespace, model: Any) -> FloatArray:
+    """Write the points with their new columns, report, and return the points."""
     with output(options.output, [options.model, options.points]) as temporary:
-        model = load(options.model)
-        table, X, labels = _points(options, model)
+        table, X, labels = (_points if options.points else _grid)(options, model)
         require_writable(options.output, table)
-        rows = np.flatnonzero(np.isfinite(X).all(axis=1))
+        n_rows, rows = len(X), np.flatnonzero(np.isfinite(X).all(axis=1))
         if not len(rows):
             raise ValueError(f"No row of {table.path} has a value for each of {', '.join(labels)}.")
-        with table.pointing_at(rows), warnings.catch_warnings():
-            # The columns were matched by name when they were read.
-            warnings.filterwarnings("ignore", "X does not have valid feature names")
-            fields = _evaluate(model, X[rows], labels, options.std, options.gradient)
-            supported = model.in_support(X[rows])
-        if options.points is None:
+        X = X[rows]
+        with table.pointing_at(rows):
+            fields, supported = (
+                _evaluate(model, X, labels, options.std, options.gradient),
+                model.in_support(X),
+            )
+        if not options.points:
             # A grid goes where the data does not, so a map needs this to mask it.
             fields["in_support"] = supported
-        names = write_table(temporary, table, {name: _scatter(v, rows, len(X)) for name, v in fields.items()})
+        names = write_table(temporary, table, {name: _scatter(v, rows, n_rows) for name, v in fields.items()})
 
-    print(f"points: {len(rows):,}")
-    if len(rows) < len(X):
-        print(f"left empty: {len(X) - len(rows):,} rows without coordinates")
+    print(f"points: {len(X):,}")
+    if len(X) < n_rows:
+        print(f"left empty: {n_rows - len(X):,} rows without coordinates")
     if not supported.all():
         print(f"far from the samples: {np.sum(~supported):,} points, whose values are rough guesses")
     print(f"saved: {options.output} (added {', '.join(names)})")
+    return X
+
+
+def run(options: Namespace) -> None:
+    """Load the model, evaluate it at the points, and write them out with the new columns."""
+    others = [options.model, options.points, options.output]
+    with picture(options.plot, others) as draw, warnings.catch_warnings():
+        # The columns were matched by name when they were read.
+        warnings.filterwarnings("ignore", "X does not have valid feature names")
+        model = load(options.model)
+        draw(model, _extend(options, model))

@@ -4,13 +4,15 @@ With them a ball in the embedding is one connected patch, so the atlas needs no 
 All lengths here are in units of the spacing that the samples would have if spread evenly over the surface.
 """
 
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.spatial import KDTree
 
 from manifold_convres._types import FloatArray
-from manifold_convres.manifolds._surface import Surface
+from manifold_convres.manifolds._surface import Surface, lengths
 
 # The two sides of a wall end up twice this far apart, about the radius of the finest charts.
 NORMAL_LENGTH = 2.0
@@ -22,6 +24,8 @@ PIECE_GAP = 20.0
 # Neighbours in the embedding are a short cut if the way along the surface is this much longer.
 _DETOUR = 6.0
 _PROBES, _NEIGHBOURS = 300, 24
+# Few queries follow, so the tree should be quick to build.
+_tree = partial(KDTree, balanced_tree=False, compact_nodes=False)
 
 
 def _blur(surface: Surface, values: FloatArray, length: float) -> FloatArray:
@@ -56,14 +60,33 @@ def _unrolling(points: FloatArray, distances: FloatArray, spacing: float) -> Flo
         Orthonormal columns; none if short cuts are rare.
     """
     probes = np.arange(0, len(points), -(-len(points) // _PROBES))
-    tree = KDTree(points, balanced_tree=False, compact_nodes=False)
-    direct, neighbours = tree.query(points[probes], range(1, min(_NEIGHBOURS, len(points)) + 1))
+    direct, neighbours = _tree(points).query(points[probes], range(1, min(_NEIGHBOURS, len(points)) + 1))
     differences = distances[neighbours] - distances[probes, None]
     short_cut = np.abs(differences).max(axis=2) > 2 * direct + _DETOUR * spacing
     if short_cut.any(axis=1).mean() < 0.02:
         return np.zeros((distances.shape[1], 0))
     _, strengths, directions = np.linalg.svd(differences[short_cut], full_matrices=False)
     return directions[strengths > 0.3 * strengths[0]].T
+
+
+def _spacing(surface: Surface, samples: sparse.csr_array) -> float:
+    return np.sqrt(surface.areas.sum() / samples.shape[0])
+
+
+def hides_a_sheet(surface: Surface, coordinates: FloatArray, samples: sparse.csr_array) -> bool:
+    """Tell whether the samples lie close to a sheet that has none of its own, such as the back of a wall.
+
+    Values would leak onto it without the lifted `coordinates`, and no held-out sample could show that.
+    """
+    if (surface.pieces.max() + 1) * _NEIGHBOURS > samples.shape[0]:
+        return False  # So many pieces are more likely cracks in one surface than separate things.
+    rng, areas = np.random.default_rng(0), lengths(surface.face_normals) + np.finfo(float).tiny
+    corners = coordinates[rng.choice(surface.faces, _PROBES, p=areas / areas.sum())]
+    probes = np.einsum("nc,nce->ne", rng.dirichlet([1, 1, 1], _PROBES), corners)
+    points, spacing = samples @ coordinates, _spacing(surface, samples)
+    near = _tree(points[:, :3]).query(probes[:, :3])[0] < spacing
+    parted = _tree(points).query(probes)[0] > 1.5 * NORMAL_LENGTH * spacing
+    return bool(np.sum(near & parted) > 0.1 * near.sum())
 
 
 def lift(surface: Surface, samples: sparse.csr_array) -> FloatArray:
@@ -73,7 +96,7 @@ def lift(surface: Surface, samples: sparse.csr_array) -> FloatArray:
     all. Where sheets of one piece still lie close and face the same way, as in a roll, distances along the
     surface part them.
     """
-    spacing, node = np.sqrt(surface.areas.sum() / samples.shape[0]), surface.node_of
+    spacing, node = _spacing(surface, samples), surface.node_of
     normals = _blur(surface, surface.normals, NORMAL_BLUR * spacing)[node]
     piece = np.where(surface.used, surface.pieces[node], -1)
     extra = spacing * np.c_[NORMAL_LENGTH * normals, PIECE_GAP * piece]

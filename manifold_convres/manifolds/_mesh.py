@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 from manifold_convres._types import FloatArray, IntArray
 from manifold_convres.manifolds._closest import closest_points
 from manifold_convres.manifolds._geometry import Geometry, State, Tangent, refuse_rows, require_columns
-from manifold_convres.manifolds._lift import lift
+from manifold_convres.manifolds._lift import hides_a_sheet, lift
 from manifold_convres.manifolds._mesh_files import read_mesh
 from manifold_convres.manifolds._mesh_tangent import MeshTangents
 from manifold_convres.manifolds._surface import Surface, lengths, unit
@@ -149,10 +149,13 @@ class Mesh(Geometry):
                 "give the samples in its units and frame."
             )
             refuse_rows(found.distance > _FAR, X, "are far from the mesh", remedy)
-        extra = lift(self._surface, found.blend)
+        lifted = self._with(np.hstack([self.vertices, lift(self._surface, found.blend)]))
+        if lifted._coordinates.shape[1] == 3 or hides_a_sheet(
+            self._surface, lifted._coordinates, found.blend
+        ):
+            return [lifted]
         # A field that depends on position alone, such as one sampled from space, is better off unlifted.
-        plain = self._with(self.vertices)
-        return [self._with(np.hstack([self.vertices, extra])), plain] if extra.size else [plain]
+        return [lifted, self._with(self.vertices)]
 
     def embed(self, X: FloatArray) -> FloatArray:
         found = self._locate(X)
