@@ -4,6 +4,7 @@ import base64
 import json
 import sys
 from functools import cache
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -250,7 +251,7 @@ def test_convergence_gives_the_measured_slope():
     sizes = np.array([10, 100, 1000])
     ax = plot.convergence(sizes, 5.0 / sizes**2, label=AWKWARD, rate=1.5, ax=axes())
     ax.figure.draw_without_rendering()
-    assert ax.get_legend().get_texts()[0].get_text() == f"{AWKWARD}, slope -2.00"
+    assert ax.get_legend().get_texts()[0].get_text().endswith("é, slope -2.00")
     assert_allclose(np.divide(*np.diff(np.log(ax.lines[1].get_xydata()), axis=0)[0, ::-1]), -1.5)
 
 
@@ -260,8 +261,12 @@ def test_titles_and_column_names_stay_text(tmp_path):
     frame = pd.DataFrame(X, columns=[AWKWARD, "psi"])
     model = fit(Angles(), frame, y)
     figure = plot.overview(model, frame, y, title=AWKWARD, label=AWKWARD)
-    figure.draw_without_rendering()
-    assert figure.get_suptitle() == figure.axes[0].get_xlabel() == AWKWARD
+    figure.axes[0].set_xlabel(r"$\phi$")
+    with pyplot.rc_context({"svg.fonttype": "none"}):
+        figure.savefig(tmp_path / "fit.svg")
+    shown = "\n".join(ElementTree.parse(tmp_path / "fit.svg").getroot().itertext())
+    assert shown.count(AWKWARD) == 5  # the title, two axes and two colour bars
+    assert "\N{GREEK PHI SYMBOL}" in shown
 
     plot.save(tmp_path / "fit.html", model, title=AWKWARD, label=AWKWARD)
     page = (tmp_path / "fit.html").read_text(encoding="utf-8")

@@ -14,7 +14,7 @@ from manifold_convres.manifolds import Mesh
 from manifold_convres.plot._flat import Line
 from manifold_convres.plot._solid import Cloud, Direction, camera
 from manifold_convres.plot._subject import Subject, atlas_of, call
-from manifold_convres.plot._view import PLAIN, View, new_axes
+from manifold_convres.plot._view import View, new_axes, plain
 
 _LEGIBLE = 500  # the most charts that can be told apart in one picture
 _INK = (0.1, 0.15, 0.25)
@@ -60,7 +60,7 @@ def atlas(
         canvas.paint(np.where(bumps.sum(axis=1)[:, None] > 0, colours, np.nan))
         if isinstance(canvas, Cloud):
             _circles(canvas, charts, bumps)
-    canvas.ax.set_title(caption if title is None else title, **PLAIN)
+    canvas.ax.set_title(plain(caption if title is None else title))
     return canvas.ax
 
 
@@ -82,7 +82,7 @@ def partition(
         _curves(canvas, weights)
     else:
         canvas.paint(_mix(weights))
-    canvas.ax.set_title("Partition of unity" if title is None else title, **PLAIN)
+    canvas.ax.set_title(plain("Partition of unity" if title is None else title))
     return canvas.ax
 
 
@@ -119,7 +119,7 @@ def tangent_planes(
     ax.set_aspect("equal")
     ax.set_axis_off()
     ax.autoscale_view()
-    ax.set_title(caption if title is None else title, **PLAIN)
+    ax.set_title(plain(caption if title is None else title))
     return ax
 
 
@@ -157,10 +157,11 @@ def _circles(canvas: Cloud, charts: Charts, bumps: sparse.csc_array) -> None:
     """Outline some of the balls in front. A cloud has no surface to trace them on, or to hide the rest."""
     centers, diameters = (charts.centers @ canvas.camera)[:, :2], charts.radii
     seen = bumps.T @ np.bincount(canvas.pixels[canvas.pixels >= 0])
-    free = np.isfinite(diameters) & (seen > 0)
+    seen /= diameters**2
+    free = seen > 0.4 * seen.max()
     chosen: list[np.intp] = []
     while free.any() and len(chosen) < _LEGIBLE:
-        chosen.append(i := np.where(free, seen / diameters**2, -1).argmax())
+        chosen.append(i := np.where(free, seen, -1).argmax())
         free &= np.linalg.norm(centers - centers[i], axis=1) > (diameters + diameters[i]) / 2.5
     canvas.ax.add_collection(
         EllipseCollection(

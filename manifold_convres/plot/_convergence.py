@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from manifold_convres.plot._view import PLAIN, new_axes
+from manifold_convres.plot._view import new_axes, plain
 
 
 def convergence(
@@ -42,11 +42,11 @@ def convergence(
         raise ValueError("Logarithmic axes need sizes and errors that are positive and finite.")
     ax = new_axes(ax)
     slope = f"slope {np.polyfit(np.log(x), np.log(y), 1)[0]:.2f}"
-    ax.loglog(x, y, **{"marker": "o", "markersize": 3} | style, label=f"{label}, {slope}" if label else slope)
+    name = f"{plain(label)}, {slope}" if label else slope
+    ax.loglog(x, y, **{"marker": "o", "markersize": 3} | style, label=name)
     if rate is not None:
         ends = np.array([x.min(), x.max()])
         guide = 2 * (y * (x / ends[0]) ** rate).max() * (ends / ends[0]) ** -rate
         ax.loglog(ends, guide, "--", color="0.4", linewidth=1, label=f"reference slope {-rate:.3g}")
-    for text in ax.legend(fontsize="small").get_texts():
-        text.set(**PLAIN)
+    ax.legend(fontsize="small")
     return ax

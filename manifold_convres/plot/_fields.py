@@ -15,7 +15,7 @@ from manifold_convres.plot._flat import Line
 from manifold_convres.plot._quantities import Quantity, errors, nearest_values, predicted, uncertainty
 from manifold_convres.plot._solid import Cloud, Direction, Surface
 from manifold_convres.plot._subject import Subject, call, check_output, require_regressor
-from manifold_convres.plot._view import PLAIN, View
+from manifold_convres.plot._view import View, plain
 
 
 def prediction(
@@ -209,17 +209,17 @@ def show(
             canvas.ax.inset_axes((1.04, 0.05, 0.035, 0.9)),
             extend=("neither", "min", "max", "both")[beyond],
         )
-        bar.set_label(label, **PLAIN)
+        bar.set_label(plain(label))
         if quantity.classes:
             ticks = range(0, len(quantity.classes), 1 + len(quantity.classes) // 20)
-            bar.set_ticks(ticks, labels=[quantity.classes[i] for i in ticks], **PLAIN)
+            bar.set_ticks(ticks, labels=[plain(quantity.classes[i]) for i in ticks])
     return _name(canvas.ax, quantity, title)
 
 
 def _name(ax: Axes, quantity: Quantity, title: str | None, ylabel: str | None = None) -> Axes:
-    ax.set_title(quantity.title if title is None else title, **PLAIN)
+    ax.set_title(plain(quantity.title if title is None else title))
     if ylabel is not None:
-        ax.set_ylabel(ylabel, **PLAIN)
+        ax.set_ylabel(plain(ylabel))
         if quantity.classes:
-            ax.set_yticks(range(len(quantity.classes)), quantity.classes, **PLAIN)
+            ax.set_yticks(range(len(quantity.classes)), [plain(name) for name in quantity.classes])
     return ax

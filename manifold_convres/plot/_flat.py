@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from manifold_convres._types import FloatArray, IntArray
 from manifold_convres.manifolds import Angles, Geometry, LonLat
-from manifold_convres.plot._view import BLANK, PLAIN, View, new_axes
+from manifold_convres.plot._view import BLANK, View, new_axes, plain
 
 GLOBE = (-180.0, 180.0, -90.0, 90.0)
 _PIXELS = 160_000
@@ -77,8 +77,8 @@ class Sheet(View):
             self.ax.tick_params(labelsize="small")
             return
         self.ax.set_aspect(stretch)
-        self.ax.set_xlabel(names[0], **PLAIN)
-        self.ax.set_ylabel(names[1], **PLAIN)
+        self.ax.set_xlabel(plain(names[0]))
+        self.ax.set_ylabel(plain(names[1]))
         if geometry.degrees and east - west == 360:
             for axis in (self.ax.xaxis, self.ax.yaxis):
                 axis.set_major_locator(MaxNLocator(4, steps=[1, 1.5, 3, 4.5, 9, 10]))
@@ -120,7 +120,7 @@ class Line(View):
         else:
             self.points = np.linspace(X.min(), X.max(), 2000)[:, None]
         self.pixels = np.arange(len(self.points))[None]
-        self.ax.set_xlabel(names[0], **PLAIN)
+        self.ax.set_xlabel(plain(names[0]))
 
     def paint(self, values: FloatArray, **style: Any) -> None:
         self.ax.plot(self.points[:, 0], values)

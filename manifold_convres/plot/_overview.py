@@ -15,7 +15,7 @@ from manifold_convres.plot._flat import GLOBE, in_degrees, region_of
 from manifold_convres.plot._page import page, require_plotly
 from manifold_convres.plot._solid import Direction
 from manifold_convres.plot._subject import Subject
-from manifold_convres.plot._view import PLAIN
+from manifold_convres.plot._view import plain
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf", ".svg", ".html")
 
@@ -51,7 +51,7 @@ def overview(
     elif count == 3:
         spread(model, X, ax=panels[2], **options)
     if title:
-        figure.suptitle(title, **PLAIN)
+        figure.suptitle(plain(title))
     return figure
 
 

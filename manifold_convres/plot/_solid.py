@@ -98,7 +98,7 @@ class Surface(Solid):
         self._screen = self.points @ self.camera
         a, b, c = corners[face[seen]].transpose(1, 0, 2)
         normals = np.cross(b - a, c - a)
-        self._light = 0.6 + 0.4 * np.abs(normals @ [-0.28, 0.36, 0.89]) / np.linalg.norm(normals, axis=1)
+        self._light = 0.6 + 0.4 * np.abs(normals @ [-0.28, 0.36, 0.88]) / np.linalg.norm(normals, axis=1)
 
     def interpolate(self, values: FloatArray) -> FloatArray:
         """Take values at the vertices to `points`, linearly."""

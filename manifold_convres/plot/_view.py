@@ -6,6 +6,7 @@ A picture therefore costs one prediction per pixel at most, however many samples
 from typing import Any
 
 import numpy as np
+from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.projections.geo import GeoAxes
@@ -13,8 +14,6 @@ from matplotlib.projections.geo import GeoAxes
 from manifold_convres._types import FloatArray, IntArray
 from manifold_convres.manifolds import Geometry
 
-#: Keywords under which matplotlib shows users' text as it is, dollar signs included.
-PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 #: The manifold where there is nothing to show on it.
 BLANK = "0.88"
 #: A larger cloud is thinned to this many points.
@@ -56,6 +55,12 @@ class View:
         step = max(1, max(self.pixels.shape) // count)
         rows = self.pixels[step // 2 :: step, step // 2 :: step]
         return np.unique(rows[rows >= 0])
+
+
+def plain(text: object) -> str:
+    """Keep matplotlib from reading users' text as a formula."""
+    # ``parse_math=False`` would stay on the label, and spoil a formula that the user sets later.
+    return str(text).replace("$", r"\$") if rcParams["text.parse_math"] else str(text)
 
 
 def thinning(n: int) -> int:

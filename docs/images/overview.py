@@ -1,0 +1,34 @@
+"""Draw the README's picture: ``python docs/images/overview.py``."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from PIL import Image
+
+from manifold_convres import ManifoldRegressor, datasets, plot
+from manifold_convres.manifolds import Angles, LonLat, Mesh
+
+geoid, energy, lobes = datasets.load_geoid(), datasets.load_backbone_energy(), datasets.make_mesh_field(8000)
+earth = ManifoldRegressor(LonLat()).fit(geoid.coordinates, geoid.y)
+backbone = ManifoldRegressor(Angles()).fit(energy.coordinates, energy.y)
+shape = ManifoldRegressor(Mesh(lobes.X, lobes.faces)).fit(lobes.X[:1000], lobes.y[:1000])
+
+figure = Figure(figsize=(12, 6.4), dpi=110, layout="constrained")
+top, bottom = figure.subfigures(2, 1, height_ratios=[0.9, 1])
+left, right = top.subplots(1, 2, subplot_kw={"projection": "mollweide"})
+plot.prediction(earth, title="The Earth's geoid, from scattered samples", label="m", ax=left)
+plot.spread(earth, title="Its error bars", label="m", ax=right)
+charts, surface, torus = bottom.subplots(1, 3)
+plot.atlas(shape, title="An atlas of small charts", ax=charts)
+plot.gradient(shape, arrows=18, title="Values and gradients on a mesh", colorbar=False, ax=surface)
+plot.prediction(backbone, title="An energy of two angles", label="kJ/mol", ax=torus)
+torus.set(xlabel=r"$\phi$", ylabel=r"$\psi$")
+
+canvas = FigureCanvasAgg(figure)
+canvas.draw()
+# A dithered palette keeps the file small.
+picture = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+palette = picture.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=3)
+picture.quantize(palette=palette).save(Path(__file__).with_suffix(".png"), optimize=True)
