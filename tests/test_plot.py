@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import trimesh
+from geomstats.geometry.hypersphere import Hypersphere
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib import pyplot
@@ -328,6 +329,11 @@ def test_a_failed_picture_leaves_the_old_file(tmp_path):
 def test_bad_input_is_named(draw, message):
     with pytest.raises(ValueError, match=message):
         draw(*case("globe"))
+
+
+def test_a_bare_atlas_of_a_geomstats_space_is_drawn_on_its_centres():
+    ax = plot.partition(Atlas(manifold=Hypersphere(2)).fit(datasets.make_sphere(1000).X), ax=axes())
+    assert_allclose(np.abs(ax.get_xlim()), 1.1, atol=0.1)
 
 
 def test_an_unfitted_model_is_refused():

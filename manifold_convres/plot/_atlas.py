@@ -103,7 +103,7 @@ def tangent_planes(
     if np.isinf(charts.radii).any():
         raise ValueError("The last level is one chart of infinite radius, with no plane to draw.")
     E = 3 if isinstance(fitted._geometry, Mesh) else charts.centers.shape[1]
-    to_screen = camera(fitted.centers_[:, :E], view)
+    to_screen = camera(getattr(fitted._geometry, "vertices", fitted.centers_), view)
     centers = charts.centers[:, :E] @ to_screen
     sides = charts.frames[:, : min(2, fitted.intrinsic_dim_), :E] @ to_screen
     signs = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])[:, : sides.shape[1]]

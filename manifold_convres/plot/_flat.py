@@ -37,6 +37,7 @@ def region_of(lonlat: FloatArray) -> Region:
         return GLOBE
     margin = 0.04 * max(width * np.cos(np.radians(lat.mean())), np.ptp(lat)) or 1.0
     west, east = (-180, 180) if width > 240 else (west - margin, west + width + margin)
+    margin = max(margin, (min(east - west, 90) / 3 - np.ptp(lat)) / 2)
     return west, east, max(lat.min() - margin, -90), min(lat.max() + margin, 90)
 
 

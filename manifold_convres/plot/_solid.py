@@ -60,6 +60,9 @@ class Solid(View):
     def _render(self, corners: FloatArray, ax: Axes | None) -> tuple[IntArray, FloatArray]:
         """Set up the axes around triangles (F, 3, 3), and return the face and its weights at each pixel."""
         low, high = corners[..., :2].min(axis=(0, 1)), corners[..., :2].max(axis=(0, 1))
+        # A sliver would leave no room for the title and the colour bar.
+        pad = np.maximum(0.5 * (high - low).max() - (high - low), 0) / 2
+        low, high = low - pad, high + pad
         pixel = (high - low).max() / _SIDE or 1.0
         W, H = np.ceil((high - low) / pixel).astype(int) + 4
         low = low - 2 * pixel

@@ -46,9 +46,9 @@ class Subject:
         check_is_fitted(model)
         geometry = atlas_of(model)._geometry
         if X is None:
-            X = _coordinates(
-                geometry, model.centers_ if isinstance(model, Atlas) else model._fitted.evidence.sites
-            )
+            # The coarsest centres are means, which lie off the manifold.
+            known = model.levels_[0].centers if isinstance(model, Atlas) else model._fitted.evidence.sites
+            X = _coordinates(geometry, known)
         else:
             X = check_points(model, geometry, X, reset=False)
         return cls(geometry, X, tuple(getattr(model, "feature_names_in_", ())))
