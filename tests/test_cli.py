@@ -55,7 +55,7 @@ def test_fit_reports_and_predict_keeps_rows_and_columns(samples, capsys):
 
     Path("queries.csv").write_text("LAT,note,lon\n30.0,007,10\n,gap,5\n-60,last,350\n")
     assert run("predict new --std --gradient queries.csv -o out.csv") == 0
-    assert "left empty: 1 rows" in capsys.readouterr().out
+    assert "left empty: 1 row without" in capsys.readouterr().out
     lines, out = Path("out.csv").read_text().splitlines(), pd.read_csv("out.csv")
     assert lines[0] == "LAT,note,lon,prediction,prediction_std,gradient_east,gradient_north"
     assert lines[1].startswith("30.0,007,10,")

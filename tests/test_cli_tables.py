@@ -38,10 +38,13 @@ SAVED_AS = {
     "separator line": "sep=;\n" + EUROPEAN,
     "comments": "# made by hand\n" + CLEAN.replace("Lima", "# checked, twice\nLima"),
     "label like a comment": CLEAN.replace("007", "#7"),
+    "commented-out row": CLEAN + "# Oslo,10.75,59.91,23\n",
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
     "units": CLEAN.replace("Zürich", ",deg,deg,m\nZürich"),
     "totals": CLEAN + "Total,82.7,1.45,-10568.625\n",
-    "line break in a cell": CLEAN.replace("Lima", '"Lima,\nPeru"').replace("name", '"station\nname"'),
+    "line break in a cell": CLEAN.replace("Lima", '"Lima,\nPeru, a, b, c, d"').replace(
+        "name", '"station\nname"'
+    ),
 }
 
 
@@ -105,7 +108,7 @@ def test_three_digits_after_a_mark_are_settled_by_the_rest(tmp_path, text, decim
         ("a,b\n1,2\n3,#DIV/0!\n", "'#DIV/0!' in column 'b', on line 3 .* not a number"),
         ("a,b\n1,2\n1,5,2,5\n", "line 3 .* 4 cells but the header has 2"),
         ("a b c\n1 2 3\n4 5\n", "line 3 .* 2 cells but the header has 3"),
-        ('a,b,c\n1,2,"x\n3,4,y\n5,6,z\n', "line 2 .* quote"),
+        ('a,b,c\n1,2,"x\n3,4,y\n', "line 2 .* quote"),
         ('a,b\n1,2\n3,"' + "4" * 200_000, "line 3 .* limit"),
         ("a,b,b\n1,2,3\n", "2 columns called 'b'"),
         ("Title\na;bb;c\n1;2;3\n", "no column 'b'; it has 'a', 'bb', 'c'. Did you mean 'bb'"),
@@ -119,6 +122,10 @@ def test_three_digits_after_a_mark_are_settled_by_the_rest(tmp_path, text, decim
 def test_a_doubtful_table_is_refused_with_the_cause(tmp_path, text, cause):
     with pytest.raises(ValueError, match=cause):
         numbers(tmp_path, text, ["a", "b"])
+
+
+def test_a_row_that_starts_with_a_spreadsheet_s_missing_mark_is_kept(tmp_path):
+    assert_array_equal(numbers(tmp_path, "a,b\n1,2\n#N/A,4\n", ["a", "b"]), [[1, 2], [np.nan, 4]])
 
 
 def test_text_stays_text_and_no_column_is_replaced(tmp_path):

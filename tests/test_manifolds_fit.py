@@ -212,6 +212,13 @@ def test_a_vector_field_on_a_mesh_comes_back_tangent():
     assert relative_error(found, swirl) < 0.02
 
 
+def test_a_vector_field_does_not_leak_between_sheets():
+    mesh, flat = thin_sheets("pieces")
+    flow = np.c_[np.sin(2 * flat.sum(axis=1)), np.cos(flat[:, 0]), np.zeros(len(flat))]
+    found = fit(mesh, mesh.vertices[::7], flow[::7], vector_field=True).predict(mesh.vertices)
+    assert relative_error(found, flow) < 0.01
+
+
 def test_values_for_another_number_of_vertices_get_both_counts(on_ball):
     ball = on_ball[0]
     with pytest.raises(ValueError, match="2562 .* 2000"):

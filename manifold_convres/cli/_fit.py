@@ -9,7 +9,7 @@ import numpy as np
 from manifold_convres import ManifoldRegressor
 from manifold_convres._types import FloatArray, IntArray
 from manifold_convres.cli._files import DATA_SUFFIXES, XYZ, MeshTable, is_mesh, output, picture, read_table
-from manifold_convres.cli._table import Table, folded
+from manifold_convres.cli._table import Table, counted, folded
 from manifold_convres.manifolds import Angles, Geometry, LonLat, Mesh, Quaternions
 
 
@@ -63,8 +63,8 @@ def _refuse_gaps(table: Table, values: FloatArray, labels: list[str], rows: IntA
     if bad.any():
         row, column = np.argwhere(bad)[0]
         raise ValueError(
-            f"{bad.any(axis=1).sum():,} rows with a target have an empty or infinite cell; the first is "
-            f"in column {labels[column]!r}, {table.where(rows[row])}. Mend or remove them."
+            f"A cell is empty or infinite in {counted(bad.any(axis=1).sum(), 'row')} with a target, first "
+            f"in column {labels[column]!r}, {table.where(rows[row])}. Mend it, or remove the row."
         )
 
 
@@ -93,7 +93,7 @@ def _read_samples(options: Namespace) -> _Samples:
 def _report(model: ManifoldRegressor, samples: _Samples) -> None:
     print(f"points: {len(samples.rows):,}")
     if empty := samples.n_skipped - len(samples.table.remarks):
-        print(f"skipped: {empty:,} rows with an empty target")
+        print(f"skipped: {counted(empty, 'row')} with an empty target")
     for row in samples.table.remarks:
         print(f"skipped: the units or totals {samples.table.where(row)}")
     print(f"dimension: {model.intrinsic_dim_}")

@@ -19,7 +19,7 @@ from manifold_convres.cli._files import (
     require_writable,
     write_table,
 )
-from manifold_convres.cli._table import MissingColumnError, Table
+from manifold_convres.cli._table import MissingColumnError, Table, counted
 from manifold_convres.manifolds import LonLat
 
 _GLOBE = (-180, 180, -90, 90)
@@ -126,9 +126,11 @@ def _extend(options: Namespace, model: Any) -> FloatArray:
 
     print(f"points: {len(X):,}")
     if len(X) < n_rows:
-        print(f"left empty: {n_rows - len(X):,} rows without coordinates")
+        print(f"left empty: {counted(n_rows - len(X), 'row')} without coordinates")
     if not supported.all():
-        print(f"far from the samples: {np.sum(~supported):,} points, whose values are rough guesses")
+        print(
+            f"far from the samples: {counted(int(np.sum(~supported)), 'point')}, with rough guesses for values"
+        )
     print(f"saved: {options.output} (added {', '.join(names)})")
     return X
 

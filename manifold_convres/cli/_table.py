@@ -20,6 +20,11 @@ class MissingColumnError(ValueError):
     """A file lacks a column that was asked for."""
 
 
+def counted(count: int, noun: str) -> str:
+    """Return "1 row" or "1,200 rows"."""
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
 def folded(name: str) -> str:
     """Return what is left of a name without its letter case and spacing."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -1,8 +1,8 @@
 """Tables of text. The wanted column names find the header and the delimiter, so neither is guessed."""
 
 import csv
-import io
 import re
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice, product
@@ -22,6 +22,8 @@ _DELIMITERS = "\t;,| "
 _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 # What a spreadsheet would run as a formula: a leading operator, unless only a number follows.
 _FORMULA = re.compile(r"\s*(?:[=@]|[+-](?![\d\s.,eE]*$|[\d.,]+[eE][+-]\d+$|-$|(?i:inf|nan)$))")
+
+Row = tuple[str, ...]
 
 
 class Style(NamedTuple):
@@ -76,6 +78,37 @@ def _find_header(lines: list[str], wanted: Sequence[str]) -> tuple[int, str, lis
     return header
 
 
+def _encoding(path: Path) -> str:
+    raw = path.read_bytes()
+    found = from_bytes(raw, threshold=1e9, cp_isolation=["utf_8", "utf_16", "cp1252", "latin_1"]).best()
+    if found is None or b"\0\0\0" in raw[:1000]:
+        raise ValueError(f"{path} is no text file. Save the table as CSV, TSV or NPZ.")
+    return "utf-8-sig" if found.bom and found.encoding == "utf_8" else found.encoding
+
+
+def _is_comment(row: list[str], width: int) -> bool:
+    """Tell a comment from a full row that starts with a label such as #7, or with #N/A."""
+    return row[0].startswith(("#", "```")) and (len(row) != width or row[0][:2].strip() == "#")
+
+
+def _to_width(row: list[str], width: int, delimiter: str) -> Row:
+    """Add or drop empty cells at the end. Between blanks, there is no telling which cell is missing."""
+    if "".join(row[width:]).strip() or delimiter == " ":
+        remedy = "Write NaN in empty cells" if len(row) < width else "Quote cells that hold the delimiter"
+        raise csv.Error(f"it has {len(row)} cells but the header has {width}. {remedy}")
+    return tuple((row + [""] * width)[:width])
+
+
+def _remarks(rows: list[Row], used: list[int]) -> tuple[int, ...]:
+    """Find units under the header and totals at the foot, which are part of the table but are no points."""
+    found = [0] if rows[1:] and not any(is_number(rows[0][i]) for i in used) else []
+    for index in range(len(rows) - 1, 0, -1):
+        if not _SUMMARY.fullmatch(next(filter(None, map(str.strip, rows[index])))):
+            break
+        found.append(index)
+    return tuple(found)
+
+
 class TextTable(Table):
     """A table whose cells stay the text that they were, so that they can be written back unchanged.
 
@@ -90,70 +123,48 @@ class TextTable(Table):
     """
 
     def __init__(self, path: Path, wanted: Sequence[str], decimal: str | None) -> None:
-        self.path, self._decimal = path, decimal
-        decoded = from_bytes(
-            path.read_bytes(), threshold=1e9, cp_isolation=["utf_8", "utf_16", "cp1252", "latin_1"]
-        ).best()
-        text = str(decoded or "")
-        if decoded is None or "\0\0" in text[:1000]:
-            raise ValueError(f"{path} is no text file. Save the table as CSV, TSV or NPZ.")
-        lines = io.StringIO(text, newline="")
-        start, delimiter, self.names = _find_header(list(islice(lines, _HEADER_LINES)), wanted)
-        if not any(self.names):
-            if not all(name.isdecimal() for name in wanted):
-                raise MissingColumnError(
-                    f"{path} has no header, so no column {wanted[0]!r}. Add one, or give columns by number."
-                )
-            self.names = [str(i + 1) for i in range(len(self.names))]
-        self._by_number = all(name.isdecimal() for name in wanted) and not set(wanted) <= set(self.names)
-        self.style = Style(
-            delimiter, ".", "utf-8-sig" if decoded.bom and decoded.encoding == "utf_8" else decoded.encoding
-        )
-        used = [self._position(name) for name in wanted]
-        lines.seek(0)
-        self._read_rows(islice(lines, start, None), start, used)
+        self.path, self._decimal, encoding = path, decimal, _encoding(path)
+        with path.open(encoding=encoding, newline="") as file:
+            start, delimiter, self.names = _find_header(list(islice(file, _HEADER_LINES)), wanted)
+            self.style, numbered = Style(delimiter, ".", encoding), all(name.isdecimal() for name in wanted)
+            self._by_number = numbered and not set(wanted) <= set(self.names)
+            if not any(self.names):
+                if not numbered:
+                    raise MissingColumnError(
+                        f"{path} has no header, so no column {wanted[0]!r}. Add one, or go by number."
+                    )
+                self.names = [str(i + 1) for i in range(len(self.names))]
+            used = [self._position(name) for name in wanted]
+            file.seek(0)
+            rows = self._read_rows(islice(file, start, None), start, used)
+        if not rows:
+            raise ValueError(f"{path} has a header but no rows.")
+        self.columns = [[row[i] for row in rows] for i in range(len(self.names))]
+        self.remarks = _remarks(rows, used)
 
     def _position(self, name: str) -> int:
         if self._by_number and 0 < int(name) <= len(self.names):
             return int(name) - 1
         return find_column(name, self.names, self.path)
 
-    def _read_rows(self, lines: Iterable[str], start: int, used: list[int]) -> None:
-        reader, width, delimiter = _reader(lines, self.style.delimiter), len(self.names), self.style.delimiter
-        rows: list[tuple[str, ...]] = []
-        self._lines: list[int] = []
-        line = start + 1
+    def _read_rows(self, lines: Iterable[str], start: int, used: list[int]) -> list[Row]:
+        """Return the rows that are neither blank nor comments, and note the line on which each starts."""
+        delimiter, width = self.style.delimiter, len(self.names)
+        reader, rows, line = _reader(lines, delimiter), [], start + 1
+        self._lines = array("q")
         try:
             for row in reader:
-                comment = row and row[0].startswith(("#", "```")) and not _holds_data(row, used)
-                if not comment and "".join(row).strip():
-                    if len(row) != width:
-                        if "".join(row[width:]).strip() or delimiter == " ":
-                            raise csv.Error(
-                                f"it has {len(row)} cells but the header has {width}. Put quotes around "
-                                "cells that hold the delimiter, and write NaN in gaps between blanks"
-                            )
-                        row = (row + [""] * width)[:width]
-                    rows.append(tuple(row))
+                if start + reader.line_num > line:
+                    inside = [text.split(delimiter) for cell in row for text in cell.splitlines()[1:]]
+                    if any(_holds_data(cells, used) for cells in inside):
+                        raise csv.Error("it opens a quote that swallows the rows below. Close the quote")
+                if "".join(row).strip() and not _is_comment(row, width):
+                    rows.append(tuple(row) if len(row) == width else _to_width(row, width, delimiter))
                     self._lines.append(line)
-                if (
-                    reader.line_num + start > line
-                    and sum(c.count(delimiter) for c in row if "\n" in c) >= width > 2
-                ):
-                    raise csv.Error("it opens a quote that swallows the rows below. Close the quote")
                 line = start + reader.line_num + 1
         except csv.Error as error:
             raise ValueError(f"Cannot read line {line} of {self.path}: {error}.") from error
-        if not rows:
-            raise ValueError(f"{self.path} has a header but no rows.")
-        self.columns = [[row[i] for row in rows] for i in range(width)]
-        # Units under the header and totals at the foot are part of the table, but are no points.
-        remarks = [0] if rows[1:] and not any(is_number(rows[0][i]) for i in used) else []
-        for index in range(len(rows) - 1, 0, -1):
-            if not _SUMMARY.fullmatch(next(filter(None, map(str.strip, rows[index])))):
-                break
-            remarks.append(index)
-        self.remarks = tuple(remarks)
+        return rows
 
     def _without_remarks(self, position: int) -> list[str]:
         cells = self.columns[position].copy()

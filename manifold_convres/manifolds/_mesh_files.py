@@ -38,6 +38,8 @@ class MeshArrays(NamedTuple):
 def require_readable(path: Path) -> None:
     """Refuse, before reading any of it, a file that is missing, empty or past the limit."""
     size = path.stat().st_size
+    if not path.is_file():
+        raise ValueError(f"{path} is a folder, a pipe or a device. Give the name of a file.")
     if not size:
         raise ValueError(f"{path} is empty.")
     if size > MAX_FILE_BYTES:
