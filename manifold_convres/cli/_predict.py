@@ -128,9 +128,7 @@ def _extend(options: Namespace, model: Any) -> FloatArray:
     if len(X) < n_rows:
         print(f"left empty: {counted(n_rows - len(X), 'row')} without coordinates")
     if not supported.all():
-        print(
-            f"far from the samples: {counted(int(np.sum(~supported)), 'point')}, with rough guesses for values"
-        )
+        print(f"far from the samples: {counted(int(np.sum(~supported)), 'point')}, which get rough guesses")
     print(f"saved: {options.output} (added {', '.join(names)})")
     return X
 

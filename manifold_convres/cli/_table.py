@@ -22,7 +22,7 @@ class MissingColumnError(ValueError):
 
 def counted(count: int, noun: str) -> str:
     """Return "1 row" or "1,200 rows"."""
-    return f"{count:,} {noun}" + "s" * (count != 1)
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def folded(name: str) -> str:
