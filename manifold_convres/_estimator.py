@@ -1,9 +1,10 @@
 """What the regressor and the classifier share: parameters, the fit, and the exports."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from numbers import Integral
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -12,21 +13,22 @@ from sklearn.utils.validation import check_is_fitted
 
 from . import _file
 from ._fitted import Fitted
-from ._model import construct
+from ._model import Model, construct
 from ._parallel import serial_blas
 from ._spread import Evidence
 from ._types import BoolArray, FloatArray, IntArray
 from ._validation import check_atlas_parameters, check_points
-from .atlas import Atlas, cover, distinct_sites
+from .atlas import Atlas, Cover, cover, distinct_sites
 from .manifolds import Geometry, as_geometry
-from .solvers import MAX_DEGREE
+from .solvers import MAX_DEGREE, Architecture, Samples, Trainer
 
 if TYPE_CHECKING:
     import torch
 
     from .nn import ConvResNet
 
-SOLVERS = ("auto", "construct")
+SOLVERS = ("auto", "construct", "train")
+_LARGEST = {"n_blocks": 64, "n_channels": 1024, "depth": 64, "kernel_size": 1024}
 
 
 @dataclass(eq=False, repr=False)
@@ -42,6 +44,10 @@ class AtlasEstimator(BaseEstimator):
     random_state: Any = 0
     verbose: bool = False
     degree: int | None = None
+    n_blocks: int | None = None
+    n_channels: int | None = None
+    depth: int | None = None
+    kernel_size: int | None = None
 
     def _check_fit(self, X: Any) -> tuple[Geometry, FloatArray]:
         check_atlas_parameters(self)
@@ -49,28 +55,36 @@ class AtlasEstimator(BaseEstimator):
             raise ValueError(f"solver must be one of {SOLVERS}, not {self.solver!r}.")
         if self.degree is not None:
             check_scalar(self.degree, "degree", Integral, min_val=0, max_val=MAX_DEGREE)
+        for name, size in self._architecture().items():
+            check_scalar(size, name, Integral, min_val=1, max_val=_LARGEST[name])
+        _check_device(self.device)
         geometry = as_geometry(self.manifold)
         return geometry, check_points(self, geometry, X, reset=True)
 
     def _fit(
-        self, geometry: Geometry, X: FloatArray, Y: FloatArray, weights: FloatArray
+        self, geometry: Geometry, X: FloatArray, Y: FloatArray, weights: FloatArray, labels: bool = False
     ) -> tuple[Fitted, FloatArray]:
-        """Fit `Y`, (n, k), in each embedding on offer. Return the best fit and its held-out RMSE, (k,)."""
-        if not weights.all():
-            X, Y, weights = X[weights > 0], Y[weights > 0], weights[weights > 0]
-        with serial_blas():
-            fits = [self._fit_embedded(candidate, X, Y, weights) for candidate in geometry.candidates(X)]
-        return min(fits, key=lambda fit: np.log(fit[1] + 1e-300).sum())
+        """Fit `Y`, (n, k), which may be `labels`. Return the fit and its held-out residuals, (n, k).
 
-    def _fit_embedded(
-        self, geometry: Geometry, X: FloatArray, Y: FloatArray, weights: FloatArray
-    ) -> tuple[Fitted, FloatArray]:
+        Every weight must be positive.
+        """
+        with serial_blas():
+            starts = [self._construct(candidate, X, Y, weights) for candidate in geometry.candidates(X)]
+            start = min(starts, key=lambda start: np.log(weights @ start.row_residuals**2 + 1e-300).sum())
+            self.loss_history_: list[FloatArray] = []
+            if self.solver != "construct":
+                start = self._train(start, labels)
+        geometry, atlas, model, samples, site, *_ = start
+        residuals = start.row_residuals
+        evidence = Evidence(model, samples.X, _site_means(residuals**2, site, weights, samples.weights))
+        return Fitted(geometry, atlas.dim, atlas.charts, model, evidence), residuals
+
+    def _construct(self, geometry: Geometry, X: FloatArray, Y: FloatArray, weights: FloatArray) -> "_Attempt":
         points = geometry.embed(X)
         first, site = distinct_sites(points)
         sites, mass = np.ascontiguousarray(points[first]), np.bincount(site, weights)
         # Repeated measurements become one heavier sample. Their scatter still counts as error.
         means = Y[first] + _site_means(Y - Y[first][site], site, weights, mass)
-        scatter = _site_means((Y - means[site]) ** 2, site, weights, mass)
 
         rng = np.random.default_rng(self.random_state)
         atlas = cover(sites, self.intrinsic_dim or geometry.dim, self.radius, rng, self.n_jobs)
@@ -78,9 +92,23 @@ class AtlasEstimator(BaseEstimator):
             sites, means, mass, atlas, MAX_DEGREE if self.degree is None else self.degree,
             finest_only=self.radius is not None, n_jobs=self.n_jobs, verbose=bool(self.verbose),
         )  # fmt: skip
-        squared_errors = residuals**2 + scatter
-        fitted = Fitted(geometry, atlas.dim, atlas.charts, model, Evidence(model, sites, squared_errors))
-        return fitted, np.sqrt(mass @ squared_errors / mass.sum())
+        return _Attempt(geometry, atlas, model, Samples(sites, means, mass), site, Y - means[site], residuals)
+
+    def _train(self, start: "_Attempt", labels: bool) -> "_Attempt":
+        model, (sites, means, mass) = start.model, start.samples
+        unit = np.where(model.scale > 0, model.scale, 1)
+        trainer = Trainer(
+            Samples(sites, (means - model.offset) / unit, mass), start.atlas, self._architecture(), labels,
+            self.device, np.random.default_rng(self.random_state), self.n_jobs, bool(self.verbose),
+            self.loss_history_,
+        )  # fmt: skip
+        layers, residuals = trainer.run(model.layers, start.residuals / unit, self.solver == "train")
+        if len(layers) == len(model.layers):
+            return start
+        return start._replace(model=replace(model, layers=layers), residuals=residuals * model.scale)
+
+    def _architecture(self) -> dict[str, int]:
+        return {name: size for name in Architecture._fields if (size := getattr(self, name)) is not None}
 
     def _adopt(self, fitted: Fitted) -> Self:
         self._fitted, self.intrinsic_dim_ = fitted, fitted.dim
@@ -140,6 +168,36 @@ class AtlasEstimator(BaseEstimator):
         check_is_fitted(self)
         _file.write(
             path, self, self._fitted, getattr(self, "metadata_", {}) if metadata is None else metadata
+        )
+
+
+class _Attempt(NamedTuple):
+    """A model of the distinct sites, in one embedding."""
+
+    geometry: Geometry
+    atlas: Cover
+    model: Model
+    samples: Samples  # in the units of the targets
+    site: IntArray  # (n,): the site of each row
+    scatter: FloatArray  # (n, k): each row's target less its site's mean
+    residuals: FloatArray  # (sites, k), held out
+
+    @property
+    def row_residuals(self) -> FloatArray:
+        return self.scatter + self.residuals[self.site]
+
+
+def _check_device(device: Any) -> None:
+    if device == "cpu":
+        return
+    if not isinstance(device, str) or not re.fullmatch(r"cuda(:\d\d?)?", device):
+        raise ValueError(f"device must be 'cpu', 'cuda' or a name such as 'cuda:1', not {device!r}.")
+    from .solvers._device import has_device
+
+    if not has_device(device):
+        raise ValueError(
+            f"device={device!r} asks for a GPU that torch cannot find. Use device='cpu', or install a CUDA "
+            "build of torch on a machine with an NVIDIA GPU."
         )
 
 

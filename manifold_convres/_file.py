@@ -18,11 +18,11 @@ from ._model import Model
 from ._spread import Evidence
 from .atlas import Charts
 from .manifolds import Geometry, as_geometry, restore_geometry
-from .solvers import Layer, Polynomials
+from .solvers import Layer, Networks, Polynomials
 
 FORMAT, VERSION = "manifold_convres", 1
 _RECORDS: dict[str, Any] = {
-    cls.__name__: cls for cls in (Fitted, Evidence, Model, Layer, Charts, Polynomials)
+    cls.__name__: cls for cls in (Fitted, Evidence, Model, Layer, Charts, Polynomials, Networks)
 }
 _DERIVED = ("atlas_", "intrinsic_dim_", "metadata_")
 

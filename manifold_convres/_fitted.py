@@ -48,12 +48,12 @@ class Fitted:
 
     def laplacian(self, X: FloatArray, n_jobs: int | None) -> FloatArray:
         """Return the Laplace-Beltrami operator, (n, k): the tangent Hessian's trace, plus the slope along the curvature."""
-        blocks = []
+        blocks, model = [], self.model.constructed()
         for part in self._parts(X):
             frame, _, curvature = self.tangent(X[part], n_jobs, curvature=True)
             points = self.geometry.embed(X[part])
-            trace = self.model.jets(points, frame.mT, n_jobs)[-1]
-            blocks.append(trace + self.model.jets(points, curvature[:, None], n_jobs)[1])
+            trace = model.jets(points, frame.mT, n_jobs)[-1]
+            blocks.append(trace + model.jets(points, curvature[:, None], n_jobs)[1])
         return np.concatenate(blocks)
 
     def raw_gradient(self, X: FloatArray, n_jobs: int | None) -> FloatArray:

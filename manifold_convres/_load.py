@@ -4,6 +4,7 @@ from os import PathLike
 from typing import Any
 
 from . import _file
+from ._classifier import ManifoldClassifier
 from ._regressor import ManifoldRegressor
 
 
@@ -15,4 +16,4 @@ def load(path: str | PathLike[str]) -> Any:
     ValueError
         If the file is damaged, of another format, or from a newer release.
     """
-    return _file.read(path, {cls._estimator_kind: cls for cls in (ManifoldRegressor,)})
+    return _file.read(path, {cls._estimator_kind: cls for cls in (ManifoldRegressor, ManifoldClassifier)})

@@ -1,6 +1,6 @@
 """The one record that describes a fitted function. Evaluating, saving and compiling all read it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from . import _jets
 from ._parallel import kernel, on_workers, split, thread_count
 from ._types import FloatArray
 from .atlas import Cover
-from .solvers import Constructor, Layer, Samples, blend, saturate
+from .solvers import Constructor, Layer, Networks, Samples, blend, saturate
 
 #: Outputs saturate a quarter of the targets' range beyond it, and are untouched up to this share of the way.
 OUTPUT_KNEE = 0.88
@@ -29,6 +29,12 @@ class Model:
     layers: list[Layer]
     offset: FloatArray
     scale: FloatArray
+
+    def constructed(self) -> "Model":
+        """Return the model without its trained layers."""
+        return replace(
+            self, layers=[layer for layer in self.layers if not isinstance(layer.pieces, Networks)]
+        )
 
     def jets(self, X: FloatArray, directions: FloatArray | None = None, n_jobs: int | None = 1) -> FloatArray:
         """Return the jet, (J, n, k), at `X`, (n, D), along `directions`, (n, t, D); without them, values."""

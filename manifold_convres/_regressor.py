@@ -25,8 +25,10 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
     manifold : optional
         None learns the geometry from `X`. Or a class of `manifold_convres.manifolds`, a geomstats space, or
         a `trimesh.Trimesh`.
-    solver : {"auto", "construct"}
-        How charts get their weights.
+    solver : {"auto", "construct", "train"}
+        How charts get their weights. "construct" solves for local polynomials. "auto" does that, and then
+        trains networks along jumps and creases, where it keeps those that do better on held-out samples.
+        "train" also trains a small network in every finest chart, on the constructed fit's values.
     intrinsic_dim : int, optional
         Taken from `manifold`, or estimated.
     radius : float, optional
@@ -34,11 +36,14 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
     n_jobs : int, optional
         Threads. None is every core that threadpoolctl and joblib allow. It does not affect the result.
     device : str, default "cpu"
+        "cuda" or "cuda:N" trains and evaluates trained charts on a GPU.
     random_state : int, default 0
     verbose : bool, default False
         Show progress bars.
     degree : int, optional
         A cap on the total degree of the local polynomials.
+    n_blocks, n_channels, depth, kernel_size : int, optional
+        The shape of trained networks, as in `nn.ConvResNetAtlas`. By default it suits their task.
     vector_field : bool, default False
         `y` holds tangent vectors, in the terms of `predict_gradient`: east and north for `LonLat`.
         Predictions are then tangent too. It needs a `manifold`.
@@ -48,7 +53,9 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
     intrinsic_dim_ : int
     atlas_ : Atlas
     cv_rmse_ : float, or ndarray of shape (k,) for several outputs
-        Leave-one-out error in the units of `y`, noise included.
+        Held-out error in the units of `y`, noise included.
+    loss_history_ : list of ndarray of shape (checks, 2)
+        For each layer that was trained, the training and held-out loss at every tenth step.
 
     Examples
     --------
@@ -68,7 +75,10 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
         geometry, X = self._check_fit(X)
         y, weights = check_targets(y, len(X)), check_weights(sample_weight, len(X))
         Y = _as_ambient(geometry, X, y) if self.vector_field else y.reshape(len(y), -1)
-        fitted, errors = self._fit(geometry, X, Y, weights)
+        if not weights.all():
+            X, Y, weights = X[weights > 0], Y[weights > 0], weights[weights > 0]
+        fitted, residuals = self._fit(geometry, X, Y, weights)
+        errors = np.sqrt(weights @ residuals**2 / weights.sum())
         self.target_shape_ = list(y.shape[1:])
         self.cv_rmse_ = float(np.linalg.norm(errors)) if y.ndim == 1 or self.vector_field else errors
         return self._adopt(fitted)
@@ -103,7 +113,10 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
         return self._shaped(gradient)
 
     def predict_laplacian(self, X: Any) -> FloatArray:
-        """Return the Laplace-Beltrami operator of the fitted function, (n,) or (n, k)."""
+        """Return the Laplace-Beltrami operator of the fitted function, (n,) or (n, k).
+
+        Trained ReLU networks have no useful second derivative, so it is that of the constructed charts alone.
+        """
         self._refuse_vector_field("predict_laplacian")
         X = self._check_queries(X)
         return self._shaped(self._fitted.laplacian(X, self.n_jobs))

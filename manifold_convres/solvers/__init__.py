@@ -3,6 +3,19 @@
 from ._blend import Layer, blend
 from ._construct import Constructor
 from ._local import Samples
+from ._networks import Architecture, Networks
 from ._polynomials import MAX_DEGREE, Polynomials, saturate
+from ._train import Trainer
 
-__all__ = ["MAX_DEGREE", "Constructor", "Layer", "Polynomials", "Samples", "blend", "saturate"]
+__all__ = [
+    "MAX_DEGREE",
+    "Architecture",
+    "Constructor",
+    "Layer",
+    "Networks",
+    "Polynomials",
+    "Samples",
+    "Trainer",
+    "blend",
+    "saturate",
+]

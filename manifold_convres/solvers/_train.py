@@ -1,0 +1,223 @@
+"""The trained solver: layers of ConvResNets, fitted by gradient descent, in front of the constructed ones."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from .._parallel import on_threads, on_workers, split
+from .._types import FloatArray, IntArray
+from ..atlas import Cover, Neighbours, normaliser
+from ..atlas._frames import principal_axes
+from ._blend import Layer, blend
+from ._breaks import broken_charts
+from ._gates import stack
+from ._lessons import Batch, Lesson, Recipe, points_around
+from ._local import Patches, Samples
+from ._networks import Architecture, Networks
+
+# A smooth function gains from width alone. A jump needs depth: one layer bends the border, the next steepens.
+_SMOOTH = Recipe(Architecture(1, 32, 1, None), steps=80, rate=0.1, folds=1, smooth=True, huber=np.inf)
+_BROKEN = Recipe(Architecture(2, 16, 3, None), steps=500, rate=0.03, folds=6, smooth=False, huber=0.5)
+
+_AROUND = 12  # points that each site contributes to the smooth networks, itself included
+_MOST_POINTS = 1024  # of those, in one chart
+_STRETCH = 2000  # the most samples along a break that one ensemble learns
+_MOST_AXES = 16
+_WAVE = 2**25  # numbers in the lessons that are held at once
+_BLOCK = {"cpu": 2**19, "cuda": 2**28}  # activations in one descent: within the cache, or about a gigabyte
+
+
+@dataclass
+class Trainer:
+    """Adds trained layers to constructed ones.
+
+    Attributes
+    ----------
+    architecture : dict
+        The fields of `Architecture` that the user has set.
+    labels : bool
+        The targets are class labels, which have no outliers to guard against.
+    history : list of ndarray of shape (checks, 2)
+        For each layer that was trained, the mean training and held-out loss of its charts.
+    """
+
+    samples: Samples
+    cover: Cover
+    architecture: dict[str, int]
+    labels: bool
+    device: str
+    rng: np.random.Generator
+    n_jobs: int | None
+    verbose: bool
+    history: list[FloatArray] = field(default_factory=list)
+
+    def run(
+        self, layers: list[Layer], residuals: FloatArray, everywhere: bool
+    ) -> tuple[list[Layer], FloatArray]:
+        """Train at breaks, or `everywhere`. Return all layers and their blend's held-out residuals, (n, k)."""
+        broken = broken_charts(self.samples, self.cover.levels[0], self.cover.dim, residuals)
+        if everywhere and len(residuals) > 1:
+            X, layers = self.samples.X, [self._smooth_layer(layers), *layers]
+            # The networks never saw the sites, so what they miss there adds to the constructed start's error.
+            residuals = residuals + self._values(layers[1:], X) - self._values(layers, X)
+        if len(broken):
+            layer, residuals = self._broken_layer(broken, residuals)
+            layers = [layer, *layers] if layer.gates.any() else layers
+        return layers, residuals
+
+    def _smooth_layer(self, start: list[Layer]) -> Layer:
+        """Teach every finest chart the function `start`, at points between the samples.
+
+        The samples alone leave a ReLU network free to kink anywhere between them, which doubles its error.
+        """
+        level, (X, Y, _) = self.cover.levels[0], self.samples
+        (C, k), D, neighbours = level.patches.shape, X.shape[1], Neighbours(X)
+        probes = np.arange(0, C, 1 + C // 64)
+        distances = np.linalg.norm(X[level.patches[probes]] - level.charts.centers[probes, None], axis=2)
+        inside = max(np.mean(distances < level.charts.radii[probes, None] / 2), 0.3)
+        around = int(np.clip(_MOST_POINTS / (inside * k), 3, _AROUND))
+        m = min(round(1.1 * inside * k * around), k * around)
+
+        def examples(sites: IntArray, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
+            points = points_around(neighbours, sites, self.cover.dim, around, rng)
+            return points, blend(start, points.reshape(-1, D))[0].reshape(len(sites), around, -1)
+
+        def lesson(part: slice, members: IntArray, points: FloatArray, values: FloatArray) -> Lesson:
+            offsets = points[members] - level.charts.centers[part, None, None]
+            squares = np.einsum("CkaD,CkaD->Cka", offsets, offsets).reshape(len(members), -1)
+            member, copy = np.divmod(squares.argpartition(m - 1, axis=1)[:, :m], around)
+            chosen = np.take_along_axis(members, member, axis=1), copy
+            # Copy zero, the site itself, is the fold that is held out.
+            frames, folds = level.charts.frames[part], copy > 0
+            return Lesson.of(points[chosen], frames, values[chosen], np.ones(copy.shape), folds, room=0.5)
+
+        def waves() -> Iterator[list[Lesson]]:
+            for wave in split(C, _WAVE / (m * (D + Y.shape[1] + 4))):
+                sites, members = np.unique(level.patches[wave], return_inverse=True)
+                parts = split(len(sites), 2**17 / (around * (D + Y.shape[1])))
+                tasks = [(sites[part], np.random.default_rng(self.rng.integers(2**63))) for part in parts]
+                points, values = map(
+                    np.concatenate, zip(*on_threads(examples, tasks, self.n_jobs), strict=True)
+                )
+                members, first = members.reshape(-1, k), wave.start
+                parts = split(len(members), 2**19 / (k * around * D))
+                jobs = [(slice(first + p.start, first + p.stop), members[p], points, values) for p in parts]
+                yield on_threads(lesson, jobs, self.n_jobs)
+
+        return Layer(level.charts, np.ones(C), self._train(waves(), _SMOOTH, np.arange(C)))
+
+    def _broken_layer(self, which: IntArray, residuals: FloatArray) -> tuple[Layer, FloatArray]:
+        """Train ensembles on the samples of the charts `which`, and open the gates of those that gain."""
+        level, (X, Y, mass) = self.cover.levels[0], self.samples
+        recipe = _BROKEN._replace(huber=np.inf) if self.labels else _BROKEN
+        folds, owners = self.rng.permutation(len(X)) % recipe.folds, np.empty(len(which), np.int64)
+        groups = list(_stretches(np.arange(len(which)), level.charts.centers[which], level.patches[which]))
+        m = max(len(members) for _, members in groups)
+
+        def lesson(members: IntArray) -> Lesson:
+            rows = np.resize(members, (1, m))
+            frames = principal_axes(X[rows] - X[members].mean(axis=0), min(X.shape[1], m, _MOST_AXES))
+            return Lesson.of(
+                X[rows], frames, Y[rows], mass[rows] * (np.arange(m) < len(members)), folds[rows], 0
+            )
+
+        for index, (charts, _) in enumerate(groups):
+            owners[charts] = index
+        parts = split(len(groups), _WAVE / (m * (_MOST_AXES + Y.shape[1])))
+        networks = self._train(
+            ([lesson(members) for _, members in groups[part]] for part in parts), recipe, owners
+        )
+
+        # Each sample in a chart's support, predicted by the one network of that chart which never saw it.
+        sites = np.unique(np.concatenate([members for _, members in groups]))
+        rows, charts = level.charts.index.holding(X[sites])
+        rows = sites[rows]
+        bumps = level.charts.bumps(X, rows, charts)[0]
+        shares = bumps * normaliser(np.bincount(rows, bumps)[None])[0, rows]
+        trained = np.isin(charts, which)
+        rows, slots, shares = rows[trained], which.searchsorted(charts[trained]), shares[trained]
+        errors = Y[rows]
+        for fold in range(recipe.folds):
+            own = folds[rows] == fold
+            member = replace(networks, weights=[weight[:, fold, None] for weight in networks.weights])
+            errors[own] -= member.jets(level.charts, X, rows[own], which[slots[own]], slots[own], None)[0]
+
+        def blended(gates: FloatArray) -> tuple[FloatArray, FloatArray]:
+            weights, sums = shares * gates[slots], np.zeros(Y.shape)
+            np.add.at(sums, rows, weights[:, None] * errors)
+            return np.bincount(rows, weights, len(X))[:, None], sums
+
+        taken, sums = blended(np.ones(len(which)))
+        gates = self._gates(which, groups, sums / np.maximum(taken, 1e-300), residuals, taken[:, 0] > 0)
+        taken, sums = blended(gates)
+        return Layer.gated(level.charts, which, gates, networks), sums + (1 - taken) * residuals
+
+    def _gates(
+        self,
+        which: IntArray,
+        groups: list[tuple[IntArray, IntArray]],
+        new: FloatArray,
+        old: FloatArray,
+        known: np.ndarray,
+    ) -> FloatArray:
+        """Gate each stretch as a whole, then shut the charts in which the networks are plainly worse.
+
+        One sample on the wrong side of a jump would decide a single chart's gate, and against the networks
+        just where the full ensemble, which has seen that sample, is right.
+        """
+        level, gates = self.cover.levels[0], np.zeros(len(which))
+        stretches = Patches(
+            self.samples, level.charts[which[[charts[0] for charts, _ in groups]]],
+            np.concatenate([members for _, members in groups]), np.cumsum([0, *(len(m) for _, m in groups)]),
+        )  # fmt: skip
+        for (charts, _), gate in zip(groups, stack(stretches, new, old, known)[0], strict=True):
+            # An ensemble is better than the single networks that were judged.
+            gates[charts] = np.clip(1.5 * gate - 0.15, 0, 1)
+        patches, balance = level.patches[which], 1 / ((old[known] ** 2).mean(axis=0) + 1e-300)
+        worse = (self.samples.weights * known * ((new**2 - old**2) @ balance))[patches]
+        gates[(worse.sum(axis=1) > 0) & (np.sign(worse).sum(axis=1) > 0)] = 0
+        return gates
+
+    def _train(self, waves: Iterator[list[Lesson]], recipe: Recipe, owners: IntArray) -> Networks:
+        from ._descent import descend
+
+        shape = recipe.architecture._replace(**self.architecture)
+        recipe, seed = recipe._replace(architecture=shape), int(self.rng.integers(2**63))
+        frames, outcomes = [], []
+        for lessons in waves:
+            batch = Batch(*_joined([lesson.batch for lesson in lessons]))
+            frames += [(lesson.origins, lesson.axes, lesson.batch.bounds) for lesson in lessons]
+            G, m, K = batch.z.shape
+            width = shape.n_channels * shape.n_blocks * shape.depth * (K if shape.kernel_size else 1)
+            parts = split(
+                G, _BLOCK[self.device.partition(":")[0]] / (recipe.folds * m * (width + batch.Y.shape[2]))
+            )
+            tasks = [(Batch(*(array[part] for array in batch)), recipe, seed, self.device) for part in parts]
+            label = f"Training {G * recipe.folds:,} networks on {m:,} points" * self.verbose
+            outcomes += on_workers(descend, tasks, self.n_jobs if self.device == "cpu" else 1, label)
+        origins, axes, bounds = _joined(frames)
+        self.history.append(np.sum([outcome.losses for outcome in outcomes], axis=0) / len(origins))
+        weights = _joined([outcome.weights for outcome in outcomes])
+        return Networks(origins, axes, weights, shape.depth, bounds.astype(np.float64), owners, self.device)
+
+    def _values(self, layers: list[Layer], X: FloatArray) -> FloatArray:
+        tasks = [(layers, X[part]) for part in split(len(X), 8192)]
+        return np.concatenate(on_threads(blend, tasks, self.n_jobs), axis=1)[0]
+
+
+def _stretches(
+    charts: IntArray, centers: FloatArray, patches: IntArray
+) -> Iterator[tuple[IntArray, IntArray]]:
+    """Halve a set of charts until each part has few enough samples. Yield its charts and those samples."""
+    members = np.unique(patches[charts])
+    if len(members) <= max(_STRETCH, 8 * patches.shape[1]):
+        yield charts, members
+        return
+    centred = centers[charts] - centers[charts].mean(axis=0)
+    for half in np.array_split(charts[np.argsort(centred @ principal_axes(centred[None], 1)[0, 0])], 2):
+        yield from _stretches(half, centers, patches)
+
+
+def _joined(records: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    return [np.concatenate(arrays) for arrays in zip(*records, strict=True)]
