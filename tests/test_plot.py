@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import trimesh
-from geomstats.geometry.hypersphere import Hypersphere
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib import pyplot
@@ -21,7 +20,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 from sklearn.exceptions import NotFittedError
 
-from manifold_convres import Atlas, ManifoldRegressor, datasets, plot
+from manifold_convres import Atlas, ManifoldClassifier, ManifoldRegressor, datasets, plot
 from manifold_convres.manifolds import Angles, LonLat, Mesh, Quaternions
 from manifold_convres.plot import _flat, _solid
 
@@ -210,6 +209,20 @@ def test_a_vector_field_is_drawn_as_its_arrows_over_its_length():
     assert_allclose(only(ax, Quiver).U, 1, atol=0.05)
 
 
+def test_a_classifier_is_drawn_as_classes_chances_and_mistakes():
+    X = lonlat(600)
+    labels = np.where(X[:, 1] > 0, "north", AWKWARD)
+    model = ManifoldClassifier(LonLat(), solver="construct").fit(X, labels)
+    for output in None, 1:
+        _, y, values = painted(plot.prediction(model, output=output, ax=axes()))
+        assert np.mean((values > 0.5) == (y > 0)) > 0.95
+    assert painted(plot.error(model, X, np.where(X[:, 1] > 0, AWKWARD, "north"), ax=axes()))[2].mean() > 0.95
+    plot.overview(model).draw_without_rendering()
+    assert traces(plot.page(model, X, labels))[0]["colorbar"]["ticktext"][1] == "north"
+    with pytest.raises(ValueError, match="needs a regressor"):
+        plot.spread(model)
+
+
 def test_tangent_planes_touch_the_sphere_from_outside():
     atlas = Atlas(radius=0.5).fit(datasets.make_sphere(3000).X)
     squares = only(plot.tangent_planes(atlas, ax=axes()), PolyCollection).get_paths()
@@ -319,6 +332,7 @@ def test_a_failed_picture_leaves_the_old_file(tmp_path):
         (lambda model, X, y: plot.prediction(model, ax=axes("3d")), "ordinary axes"),
         (lambda model, X, y: plot.prediction(case("mesh")[0], ax=axes("hammer")), "ordinary axes"),
         (lambda model, X, y: plot.error(model, X, np.c_[y, y]), "2 columns"),
+        (lambda model, X, y: plot.partition(case("cloud")[0].atlas_), "keeps no samples"),
         (lambda model, X, y: plot.field(X, X), "one column"),
         (lambda model, X, y: plot.field(X, y[1:]), "shape .599,"),
         (lambda model, X, y: plot.field(X[:, ::-1], y, LonLat()), "swapped"),
@@ -329,11 +343,6 @@ def test_a_failed_picture_leaves_the_old_file(tmp_path):
 def test_bad_input_is_named(draw, message):
     with pytest.raises(ValueError, match=message):
         draw(*case("globe"))
-
-
-def test_a_bare_atlas_of_a_geomstats_space_is_drawn_on_its_centres():
-    ax = plot.partition(Atlas(manifold=Hypersphere(2)).fit(datasets.make_sphere(1000).X), ax=axes())
-    assert_allclose(np.abs(ax.get_xlim()), 1.1, atol=0.1)
 
 
 def test_an_unfitted_model_is_refused():

@@ -37,8 +37,8 @@ def atlas(
     ----------
     model : Atlas, ManifoldRegressor or ManifoldClassifier
     X : array of shape (n, D), optional
-        The points that a map should frame, or that make up a cloud. By default, an estimator's samples or
-        the centres of an `Atlas`.
+        The points that a map should frame, or that make up a cloud. By default, an estimator's
+        samples. An `Atlas` keeps none, so it needs `X` on a cloud.
     level : int, optional
         An index into ``atlas.levels_``. By default the finest level with at most 500 charts.
     view, ax, title
@@ -110,7 +110,7 @@ def tangent_planes(
     corners = centers[:, None] + charts.radii[:, None, None] / 5 * (signs @ sides)
     colours = _palette(len(charts))
     if sides.shape[1] == 2:
-        colours[:, :3] *= 0.6 + 0.4 * np.abs(np.cross(sides[:, 0], sides[:, 1])[:, 2:])
+        colours[:, :3] *= 0.6 + 0.4 * np.abs(np.cross(sides[:, 0], sides[:, 1])[:, 2:]).clip(max=1)
     back_first = centers[:, 2].argsort()
     edges = {"edgecolors": _INK, "linewidths": 0.4} if sides.shape[1] == 2 else {"linewidths": 2}
     ax = new_axes(ax)

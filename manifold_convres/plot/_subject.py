@@ -46,7 +46,8 @@ class Subject:
         check_is_fitted(model)
         geometry = atlas_of(model)._geometry
         if X is None:
-            # The coarsest centres are means, which lie off the manifold.
+            if isinstance(model, Atlas) and not isinstance(geometry, LonLat | Angles | Mesh):
+                raise ValueError("An Atlas keeps no samples. Pass the points X to draw it on.")
             known = model.levels_[0].centers if isinstance(model, Atlas) else model._fitted.evidence.sites
             X = _coordinates(geometry, known)
         else:
