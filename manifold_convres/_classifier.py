@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin
-from sklearn.utils import check_array
+from sklearn.utils import assert_all_finite
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
@@ -89,10 +89,11 @@ def _check_labels(y: Any, n: int) -> tuple[np.ndarray, IntArray]:
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None.")
     refuse_masked(y, "y")
-    y = check_array(column_or_1d(y, warn=True), dtype=None, ensure_2d=False, input_name="y")
+    y = column_or_1d(y, warn=True)
     if len(y) != n:
         raise ValueError(f"X has {n} rows but y has {len(y)}. They must match.")
     try:
+        assert_all_finite(y, input_name="y")
         classes, labels = np.unique(y, return_inverse=True)
     except TypeError as error:
         raise ValueError(f"y has missing labels, or labels of several types: {error}.") from error
@@ -120,7 +121,7 @@ def _calibrate(scores: FloatArray, labels: IntArray, weights: FloatArray) -> Flo
     # Equal rows are merged, so that neither their order nor their repetition shows in the result.
     rows, back = np.unique(np.c_[scores, labels], axis=0, return_inverse=True)
     step = 1 + scores.size // _CALIBRATED_ON
-    rows, weights = rows[::step], np.bincount(back, weights)[::step]
+    rows, weights = rows[::step], np.bincount(back, weights).astype(float)[::step]
     evidence, truth = _evidence(rows[:, :-1]), np.equal.outer(rows[:, -1], np.arange(scores.shape[1]))
     # One doubtful sample in all keeps the probabilities short of certainty when none was misclassified.
     truth = (len(rows) * truth + 0.5 / scores.shape[1]) / (len(rows) + 0.5)

@@ -82,7 +82,7 @@ class AtlasEstimator(BaseEstimator):
     def _construct(self, geometry: Geometry, X: FloatArray, Y: FloatArray, weights: FloatArray) -> "_Attempt":
         points = geometry.embed(X)
         first, site = distinct_sites(points)
-        sites, mass = np.ascontiguousarray(points[first]), np.bincount(site, weights)
+        sites, mass = np.ascontiguousarray(points[first]), np.bincount(site, weights).astype(float)
         # Repeated measurements become one heavier sample. Their scatter still counts as error.
         means = Y[first] + _site_means(Y - Y[first][site], site, weights, mass)
 
@@ -164,7 +164,7 @@ class AtlasEstimator(BaseEstimator):
         return assemble(self._fitted.model, self._is_scalar())
 
     def save(self, path: str | PathLike[str], metadata: dict[str, Any] | None = None) -> None:
-        """Write the model to one file, atomically. `load` returns it, with `metadata` (any JSON) as `metadata_`."""
+        """Write the model to one file, atomically. `load` gives `metadata` (any JSON) as `metadata_`."""
         check_is_fitted(self)
         _file.write(
             path, self, self._fitted, getattr(self, "metadata_", {}) if metadata is None else metadata

@@ -47,7 +47,7 @@ class Fitted:
         return np.concatenate(blocks)
 
     def laplacian(self, X: FloatArray, n_jobs: int | None) -> FloatArray:
-        """Return the Laplace-Beltrami operator, (n, k): the tangent Hessian's trace, plus the slope along the curvature."""
+        """Return the Laplacian, (n, k): the tangent Hessian's trace, plus the slope along the curvature."""
         blocks, model = [], self.model.constructed()
         for part in self._parts(X):
             frame, _, curvature = self.tangent(X[part], n_jobs, curvature=True)
@@ -57,7 +57,7 @@ class Fitted:
         return np.concatenate(blocks)
 
     def raw_gradient(self, X: FloatArray, n_jobs: int | None) -> FloatArray:
-        """Return the derivatives, (n, k, D), with respect to the columns of `X`, normal directions included."""
+        """Return the derivatives, (n, k, D), in the columns of `X`, normal directions included."""
         points = self.geometry.embed(X)
         n, E = points.shape
         slopes = self.model.jets(points, np.broadcast_to(np.eye(E), (n, E, E)), n_jobs)[1:-1]

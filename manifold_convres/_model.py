@@ -46,8 +46,8 @@ class Model:
 
     def _jets(self, X: FloatArray, directions: FloatArray | None) -> FloatArray:
         # Writable C arrays are the one signature that the kernels are compiled for.
-        along = None if directions is None else np.require(directions, np.float64, "CW")
-        inner = blend(self.layers, np.require(X, np.float64, "CW"), along)
+        along = None if directions is None else np.require(directions, np.float64, ["C", "W"])
+        inner = blend(self.layers, np.require(X, np.float64, ["C", "W"]), along)
         jet = _jets.compose(inner, *_saturated(np.ascontiguousarray(inner[0]))) * self.scale
         jet[0] += self.offset
         return jet

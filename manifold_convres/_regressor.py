@@ -9,7 +9,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from ._estimator import AtlasEstimator
 from ._types import FloatArray
 from ._validation import check_targets, check_weights
-from .manifolds import Geometry, Tangent
+from .manifolds import Geometry
 
 
 @dataclass(eq=False, repr=False)
@@ -88,11 +88,11 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
     @overload
     def predict(self, X: Any, return_std: Literal[True]) -> tuple[FloatArray, FloatArray]: ...
     def predict(self, X: Any, return_std: bool = False) -> FloatArray | tuple[FloatArray, FloatArray]:
-        """Return values, (n,) or (n, k), and with `return_std` the spread of a new observation, noise included."""
+        """Return values, (n,) or (n, k), and with `return_std` the spread of a new observation."""
         X = self._check_queries(X)
         values = self._outputs(X)
         if self.vector_field:
-            to_user = _to_user(self._fitted.tangent(X, self.n_jobs))
+            to_user = self._to_user(X)
             values = np.einsum("nE,nEU->nU", values, to_user)
         if not return_std:
             return self._shaped(values)
@@ -109,7 +109,7 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
         X = self._check_queries(X)
         gradient = self._fitted.gradient(X, self.n_jobs)
         if self.vector_field:
-            gradient = _to_user(self._fitted.tangent(X, self.n_jobs)).mT @ gradient
+            gradient = self._to_user(X).mT @ gradient
         return self._shaped(gradient)
 
     def predict_laplacian(self, X: Any) -> FloatArray:
@@ -132,6 +132,12 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
     def _shaped(self, result: FloatArray) -> FloatArray:
         return result[:, 0] if self._is_scalar() else result
 
+    def _to_user(self, X: FloatArray) -> FloatArray:
+        """Return the matrices, (n, k, U), that turn fitted vectors into tangent ones in the user's terms."""
+        frame, basis, _ = self._fitted.tangent(X, self.n_jobs)
+        frame = frame[:, : len(self._fitted.model.scale)]  # a lifted mesh has further coordinates
+        return frame @ np.linalg.solve(frame.mT @ frame, basis)
+
     def _refuse_vector_field(self, method: str) -> None:
         if self.vector_field:
             raise ValueError(
@@ -148,12 +154,7 @@ def _as_ambient(geometry: Geometry, X: FloatArray, vectors: FloatArray) -> Float
         )
     if vectors.shape[1:] != tangent.basis.shape[2:]:
         raise ValueError(
-            f"A vector field on {geometry!r} has {tangent.basis.shape[2]} columns; y has shape {vectors.shape}."
+            f"A vector field on {geometry!r} has {tangent.basis.shape[2]} columns; "
+            f"y has shape {vectors.shape}."
         )
     return np.einsum("nEd,ndU,nU->nE", tangent.frame, tangent.basis, vectors)
-
-
-def _to_user(tangent: Tangent) -> FloatArray:
-    """Return the matrices, (n, E, U), that project embedded vectors on the tangent plane, in the user's terms."""
-    frame, basis, _ = tangent
-    return frame @ np.linalg.solve(frame.mT @ frame, basis)

@@ -9,10 +9,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from manifold_convres import ManifoldRegressor
+from manifold_convres import ManifoldClassifier, ManifoldRegressor
 
 
-@parametrize_with_checks([ManifoldRegressor()])
+@parametrize_with_checks([ManifoldRegressor(), ManifoldClassifier()])
 def test_estimator_checks(estimator, check):
     check(estimator)
 

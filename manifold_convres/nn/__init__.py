@@ -9,6 +9,7 @@ from manifold_convres.nn._arithmetic import (
     reciprocal,
     square,
 )
+from manifold_convres.nn._atlas import ConvResNetAtlas
 from manifold_convres.nn._builder import NetworkBuilder
 from manifold_convres.nn._convresnet import ConvResNet, NetworkSize, OneSidedConv, ResidualBlock
 from manifold_convres.nn._determination import (
@@ -22,6 +23,7 @@ from manifold_convres.nn._signal import Signal, concatenate, constant, relu
 
 __all__ = [
     "ConvResNet",
+    "ConvResNetAtlas",
     "NetworkBuilder",
     "NetworkSize",
     "OneSidedConv",

@@ -6,6 +6,7 @@ This module reads the fitted record, so it stands below the solvers, and ``nn`` 
 from collections.abc import Iterator
 
 import numpy as np
+import torch
 
 from manifold_convres._model import OUTPUT_KNEE, Model
 from manifold_convres._types import FloatArray, IntArray
@@ -15,8 +16,9 @@ from manifold_convres.nn._builder import MAX_WIDTH, NetworkBuilder, check_size, 
 from manifold_convres.nn._convresnet import ConvResNet
 from manifold_convres.nn._determination import polynomial_step, squared_distance
 from manifold_convres.nn._polynomial import chebyshev_series
-from manifold_convres.nn._signal import Signal, constant, relu
-from manifold_convres.solvers import Layer, Polynomials
+from manifold_convres.nn._signal import Signal, concatenate, constant, relu
+from manifold_convres.nn._stack import windows
+from manifold_convres.solvers import Layer, Networks, Polynomials
 
 # A layer's size is the square of its width, so many outputs are cheaper in several blocks than in one.
 _OUTPUTS_PER_BLOCK = 3
@@ -42,10 +44,11 @@ def assemble(model: Model, scalar: bool) -> ConvResNet:
     # At map coordinates near 1e6, each chart's ``A x - A c`` would otherwise cancel most of its digits.
     x = builder.store(builder.input - origin)
     sums, result, spent = builder.register(2 + n_outputs), builder.register(n_outputs), builder.register()
+    trained = builder.register(n_outputs)
     for layer in model.layers:
         bound = np.ones(n_outputs)
-        for chart in range(len(layer.charts)):
-            for increment, chart_bound in _chart_blocks(x + origin, layer, chart, n_outputs):
+        for chart in _charts_in_turn(builder, x + origin, layer, trained):
+            for increment, chart_bound in _chart_blocks(x + origin, layer, chart, trained):
                 builder.add_block((sums, increment))
                 bound = np.maximum(bound, chart_bound)
         scale = np.r_[1, bound]
@@ -55,15 +58,50 @@ def assemble(model: Model, scalar: bool) -> ConvResNet:
     return builder.compile(output * model.scale + model.offset, squeeze=scalar)
 
 
-def _chart_blocks(x: Signal, layer: Layer, chart: int, n_outputs: int) -> Iterator[tuple[Signal, FloatArray]]:
+def _charts_in_turn(builder: NetworkBuilder, x: Signal, layer: Layer, trained: Signal) -> Iterator[int]:
+    """Yield a layer's charts. Before trained ones, add blocks that put their ensemble in `trained`."""
+    pieces = layer.pieces
+    if not isinstance(pieces, Networks):
+        yield from range(len(layer.charts))
+        return
+    yield from np.flatnonzero(layer.gates == 0)
+    n_members = pieces.weights[0].shape[1]
+    for owner, (origin, axes, bounds) in enumerate(
+        zip(pieces.origins, pieces.axes, pieces.bounds, strict=True)
+    ):
+        for member in range(n_members):
+            weights = [weight[owner, member].astype(float) for weight in pieces.weights]
+            value = clip(_trained(axes @ (x - origin), weights, pieces.depth), *bounds) / n_members
+            builder.add_block((trained, value if member else value - trained))
+        yield from np.flatnonzero(layer.gates)[pieces.owners == owner]
+
+
+def _trained(z: Signal, weights: list[FloatArray], depth: int) -> Signal:
+    """The layers of `_stack.forward`, with all rows of a layer side by side."""
+    rows, channels = (len(weights[-1]) - 1 - len(z)) // weights[0].shape[1], 1
+    hidden = state = z
+    for index, weight in enumerate(weights[:-1]):
+        units = torch.eye(len(hidden), dtype=torch.float64).view(1, len(hidden), -1, channels)
+        matrix = windows(units, (len(weight) - 1) // channels, rows)[0].numpy() @ weight[:-1]
+        hidden = relu(matrix.reshape(len(hidden), -1).T @ hidden + np.tile(weight[-1], rows))
+        channels = weight.shape[1]
+        if (index + 1) % depth == 0:
+            hidden = state = hidden if index < depth else state + hidden
+    return weights[-1][:-1].T @ concatenate([state, z]) + weights[-1][-1]
+
+
+def _chart_blocks(
+    x: Signal, layer: Layer, chart: int, trained: Signal
+) -> Iterator[tuple[Signal, FloatArray]]:
     """Yield what each block of a chart adds to the sums, (2 + k,), and a bound (k,) on its piece."""
+    n_outputs = len(trained)
     bump, gate, place = _bump(x, layer.charts, chart), layer.gates[chart], np.eye(2 + n_outputs)
     increment = bump * (place[0] + gate * place[1])
     if not gate:
         yield increment, np.zeros(n_outputs)
         return
     for outputs in np.array_split(np.arange(n_outputs), -(-n_outputs // _OUTPUTS_PER_BLOCK)):
-        values, bound = _piece(x, layer, chart, outputs)
+        values, bound = _piece(x, layer, chart, outputs, trained)
         increment += place[:, 2 + outputs] * gate * bound @ product(values / bound, bump)
         yield increment, place[2:, 2 + outputs] @ bound
         increment = constant(0)
@@ -81,11 +119,14 @@ def _bump(x: Signal, charts: Charts, chart: int) -> Signal:
     return polynomial_step(squared_distance(x, center, charts.radii[chart] / 2))
 
 
-def _piece(x: Signal, layer: Layer, chart: int, outputs: IntArray) -> tuple[Signal, FloatArray]:
+def _piece(
+    x: Signal, layer: Layer, chart: int, outputs: IntArray, trained: Signal
+) -> tuple[Signal, FloatArray]:
     """Return some outputs of a chart's function, and a positive bound on each that holds for every `x`."""
     pieces, slot = layer.pieces, layer.slots[chart]
-    if not isinstance(pieces, Polynomials):
-        raise TypeError(f"Charts of the kind {type(pieces).__name__} have no literal network.")
+    if isinstance(pieces, Networks):
+        return trained[outputs], np.abs(pieces.bounds[pieces.owners[slot]][:, outputs]).max(axis=0, initial=1)
+    assert isinstance(pieces, Polynomials)
     coef = pieces.coefficients[slot, outputs].T
     bound = np.maximum(np.abs(coef).sum(axis=0), 1)
     exponents = np.zeros((len(coef), pieces.scales.shape[1]), dtype=int)
@@ -122,10 +163,13 @@ def _check_size(model: Model) -> None:
         n_layers = EXACT * sum(len(layer.charts) for layer in model.layers)
         check_size(n_layers * width**2, n_layers, width, _REMEDY)
     x, n_weights, n_layers = NetworkBuilder(1).register(n_features), 0, 0
+    trained = NetworkBuilder(1).register(n_outputs)
     for layer in model.layers:
+        if isinstance(layer.pieces, Networks):
+            n_weights += sum(weight.size for weight in layer.pieces.weights)
         for alike in (np.flatnonzero(layer.gates), np.flatnonzero(layer.gates == 0)):
             if len(alike):
-                widths = np.array(layer_widths(next(_chart_blocks(x, layer, alike[0], n_outputs))[0]))
+                widths = np.array(layer_widths(next(_chart_blocks(x, layer, alike[0], trained))[0]))
                 n_blocks = len(alike) * (-(-n_outputs // _OUTPUTS_PER_BLOCK) if layer.gates[alike[0]] else 1)
                 n_weights += n_blocks * int(widths[1:] @ widths[:-1])
                 n_layers, width = n_layers + n_blocks * len(widths), max(width, widths.max())

@@ -33,15 +33,15 @@ def random_stack(
     holds all that the readout needs, and every weight acts on every coordinate.
     """
     rows, taps = (1, 1) if kernel_size is None else (in_features, min(kernel_size, in_features))
-    options = {"generator": generator, "dtype": torch.float32, "device": generator and generator.device}
     weights = []
     for layer in range(n_blocks * depth):
         inputs = taps * n_channels if layer else taps if kernel_size else in_features
-        weight = torch.randn(count, inputs + 1, n_channels, **options) / math.sqrt(inputs)  # type: ignore[call-overload]
+        weight = torch.randn(count, inputs + 1, n_channels, generator=generator, dtype=torch.float32)
+        weight /= math.sqrt(inputs)
         if not layer:
             # Kinks in every direction, spread evenly over the input's range.
             weight[:, :-1] /= weight[:, :-1].square().sum(dim=1, keepdim=True).sqrt()
-            weight[:, -1] = torch.linspace(-1.5, 1.5, n_channels + 2)[1:-1]
+            weight[:, -1] = torch.linspace(-1.5, 1.5, n_channels + 2, dtype=torch.float32)[1:-1]
         elif layer >= depth and (layer + 1) % depth == 0:
             weight *= 0.3  # later blocks start as small corrections
         weights.append(weight)
@@ -49,21 +49,23 @@ def random_stack(
 
 
 def features(weights: Sequence[Tensor], depth: int, z: Tensor) -> Tensor:
-    """Map each network's own points, (N, m, K), to what its readout sees: the last block's result, then `z`."""
-    count, m, in_features = z.shape
+    """Map each network's own points, (N, m, K), to its last block's result, (N, m, rows * channels)."""
+    _, m, in_features = z.shape
     rows = (weights[-1].shape[1] - 1 - in_features) // weights[0].shape[2]
     hidden = state = z[..., None]
     for index, weight in enumerate(weights[:-1]):
         inputs = windows(hidden, (weight.shape[1] - 1) // hidden.shape[3], rows).flatten(1, 2)
-        hidden = affine(weight, inputs).relu_().view(count, m, rows, -1)
+        hidden = affine(weight, inputs).relu_().unflatten(1, (m, rows))
         if (index + 1) % depth == 0:
             hidden = state = hidden if index < depth else state + hidden
-    return torch.cat([state.flatten(2), z], dim=2)
+    return state.flatten(2)
 
 
 def forward(weights: Sequence[Tensor], depth: int, z: Tensor) -> Tensor:
     """Map each network's own points, (N, m, K), to its outputs, (N, m, k)."""
-    return affine(weights[-1], features(weights, depth, z))
+    state = features(weights, depth, z)
+    learned, direct = weights[-1].split([state.shape[2], z.shape[2] + 1], dim=1)
+    return affine(direct, z).baddbmm(state, learned)
 
 
 def affine(weight: Tensor, inputs: Tensor) -> Tensor:
@@ -71,7 +73,7 @@ def affine(weight: Tensor, inputs: Tensor) -> Tensor:
 
 
 def windows(z: Tensor, taps: int, rows: int) -> Tensor:
-    """Return what a one-sided filter reads from (N, m, all rows, channels), as (N, m, rows, channels * taps)."""
+    """Return what a filter reads from (N, m, all rows, channels), as (N, m, rows, channels * taps)."""
     if taps == 1:
         return z
     if rows > 1:

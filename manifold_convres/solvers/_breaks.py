@@ -36,11 +36,11 @@ def broken_charts(samples: Samples, level: Level, dim: int, residuals: FloatArra
     )
     if broken.mean() < 1 / 3:
         return suspects[:0]
-    return suspects[errors[suspects] > 0.02 * np.median(errors[probes[broken]])]
+    return suspects[errors[suspects] > 0.003 * np.median(errors[probes[broken]])]
 
 
 def _two_pieces(z: FloatArray, y: FloatArray, residuals: FloatArray) -> BoolArray:
-    """Whether each patch, `z` (C, m, d) and `y` (C, m), is a quadratic plus a plane on one side of a border."""
+    """Whether each patch, `z` (C, m, d) and `y` (C, m), is a quadratic, plus a plane beyond a border."""
     C, m, d = z.shape
     smooth = np.concatenate([np.ones((C, m, 1)), monomials(z)], axis=2)
     n_terms = smooth.shape[2] + d + 1
@@ -63,8 +63,12 @@ def _two_pieces(z: FloatArray, y: FloatArray, residuals: FloatArray) -> BoolArra
     # Any noise can be split in two by its sign, but not along a border.
     sign = 2.0 * side - 1
     bordered = (sign * (smooth @ _fit(smooth, sign)) > 0).mean(axis=(1, 2)) > 0.9
-    balanced = np.abs(sign.mean(axis=(1, 2))) < 0.7
-    return np.any((bordered & balanced & (left < 0.4 * squares.mean(axis=1))).reshape(2, C), axis=0)
+    # Beside an outlier the polynomials ring, although one smooth piece fits the patch itself.
+    error, whole = squares.mean(axis=1), ((y - smooth @ _fit(smooth, y)) ** 2).mean(axis=(1, 2))
+    # And the outlier is no piece: each side needs several samples at which the two pieces really differ.
+    distinct = (beyond - without) ** 2 > 0.25 * whole[:, None, None]
+    balanced = np.minimum((distinct & side).mean(axis=(1, 2)), (distinct & ~side).mean(axis=(1, 2))) > 0.13
+    return (bordered & balanced & (left < 0.4 * error) & (whole > 0.3 * error)).reshape(2, C).any(axis=0)
 
 
 def _fit(design: FloatArray, y: FloatArray) -> FloatArray:

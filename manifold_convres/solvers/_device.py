@@ -35,6 +35,7 @@ def isolated() -> Iterator[None]:
         _openmp().limit(limits=1),
         torch.inference_mode(False),
         torch.enable_grad(),
+        torch.autograd.set_multithreading_enabled(False),
         torch.autocast("cpu", enabled=False),
         torch.autocast("cuda", enabled=False),
     ):

@@ -21,8 +21,9 @@ class Recipe(NamedTuple):
     steps: int
     rate: float
     folds: int  # networks in a chart's ensemble
-    smooth: bool  # the targets are smooth and free of noise, so the trend and the readout can be solved for
-    huber: float  # errors beyond this many standard deviations of the targets pull no harder
+    smooth: bool = False  # the targets are free of noise, so the trend and the readout can be solved for
+    rotated: bool = False  # see `_descent._Adam`
+    huber: float = np.inf  # errors beyond this many standard deviations of the targets pull no harder
 
 
 class Batch(NamedTuple):
@@ -52,7 +53,7 @@ class Lesson(NamedTuple):
         folds: IntArray,
         room: float,
     ) -> "Lesson":
-        """Centre and scale `points`, (G, m, D), in `frames`. Outputs may pass their range by the share `room`."""
+        """Centre and scale `points`, (G, m, D), in `frames`. `room` widens the bounds beyond `Y`."""
         origins = np.full(points.shape[1], 1 / points.shape[1]) @ points
         z = (points - origins[:, None]) @ frames.mT
         size = np.sqrt(np.einsum("GmK,GmK->G", z, z) / (2 * z.shape[1]))[:, None, None] + 1e-300

@@ -17,12 +17,13 @@ from ._local import Patches, Samples
 from ._networks import Architecture, Networks
 
 # A smooth function gains from width alone. A jump needs depth: one layer bends the border, the next steepens.
-_SMOOTH = Recipe(Architecture(1, 32, 1, None), steps=80, rate=0.1, folds=1, smooth=True, huber=np.inf)
-_BROKEN = Recipe(Architecture(2, 16, 3, None), steps=500, rate=0.03, folds=6, smooth=False, huber=0.5)
+_SMOOTH = Recipe(Architecture(1, 32, 1, None), steps=80, rate=0.1, folds=1, smooth=True)
+_JUMPS = Recipe(Architecture(2, 24, 2, None), steps=500, rate=0.02, folds=6, rotated=True, huber=0.5)
+_LABELS = Recipe(Architecture(2, 24, 2, None), steps=400, rate=0.01, folds=6)
 
 _AROUND = 12  # points that each site contributes to the smooth networks, itself included
 _MOST_POINTS = 1024  # of those, in one chart
-_STRETCH = 2000  # the most samples along a break that one ensemble learns
+_STRETCH = 3000  # the most samples along a break that one ensemble learns
 _MOST_AXES = 16
 _WAVE = 2**25  # numbers in the lessons that are held at once
 _BLOCK = {"cpu": 2**19, "cuda": 2**28}  # activations in one descent: within the cache, or about a gigabyte
@@ -37,7 +38,7 @@ class Trainer:
     architecture : dict
         The fields of `Architecture` that the user has set.
     labels : bool
-        The targets are class labels, which have no outliers to guard against.
+        The targets are class labels, which need a border but no steep, level sides.
     history : list of ndarray of shape (checks, 2)
         For each layer that was trained, the mean training and held-out loss of its charts.
     """
@@ -55,7 +56,7 @@ class Trainer:
     def run(
         self, layers: list[Layer], residuals: FloatArray, everywhere: bool
     ) -> tuple[list[Layer], FloatArray]:
-        """Train at breaks, or `everywhere`. Return all layers and their blend's held-out residuals, (n, k)."""
+        """Train at breaks, or `everywhere`. Return all layers and their held-out residuals, (n, k)."""
         broken = broken_charts(self.samples, self.cover.levels[0], self.cover.dim, residuals)
         if everywhere and len(residuals) > 1:
             X, layers = self.samples.X, [self._smooth_layer(layers), *layers]
@@ -69,7 +70,8 @@ class Trainer:
     def _smooth_layer(self, start: list[Layer]) -> Layer:
         """Teach every finest chart the function `start`, at points between the samples.
 
-        The samples alone leave a ReLU network free to kink anywhere between them, which doubles its error.
+        The samples alone leave a ReLU network free to kink anywhere between them, which on smooth data
+        multiplies its error several times.
         """
         level, (X, Y, _) = self.cover.levels[0], self.samples
         (C, k), D, neighbours = level.patches.shape, X.shape[1], Neighbours(X)
@@ -110,7 +112,7 @@ class Trainer:
     def _broken_layer(self, which: IntArray, residuals: FloatArray) -> tuple[Layer, FloatArray]:
         """Train ensembles on the samples of the charts `which`, and open the gates of those that gain."""
         level, (X, Y, mass) = self.cover.levels[0], self.samples
-        recipe = _BROKEN._replace(huber=np.inf) if self.labels else _BROKEN
+        recipe = _LABELS if self.labels else _JUMPS
         folds, owners = self.rng.permutation(len(X)) % recipe.folds, np.empty(len(which), np.int64)
         groups = list(_stretches(np.arange(len(which)), level.charts.centers[which], level.patches[which]))
         m = max(len(members) for _, members in groups)
@@ -134,7 +136,7 @@ class Trainer:
         rows, charts = level.charts.index.holding(X[sites])
         rows = sites[rows]
         bumps = level.charts.bumps(X, rows, charts)[0]
-        shares = bumps * normaliser(np.bincount(rows, bumps)[None])[0, rows]
+        shares = bumps * normaliser(np.bincount(rows, bumps).astype(float)[None])[0, rows]
         trained = np.isin(charts, which)
         rows, slots, shares = rows[trained], which.searchsorted(charts[trained]), shares[trained]
         errors = Y[rows]
@@ -146,7 +148,7 @@ class Trainer:
         def blended(gates: FloatArray) -> tuple[FloatArray, FloatArray]:
             weights, sums = shares * gates[slots], np.zeros(Y.shape)
             np.add.at(sums, rows, weights[:, None] * errors)
-            return np.bincount(rows, weights, len(X))[:, None], sums
+            return np.bincount(rows, weights, len(X)).astype(float)[:, None], sums
 
         taken, sums = blended(np.ones(len(which)))
         gates = self._gates(which, groups, sums / np.maximum(taken, 1e-300), residuals, taken[:, 0] > 0)
@@ -161,7 +163,7 @@ class Trainer:
         old: FloatArray,
         known: np.ndarray,
     ) -> FloatArray:
-        """Gate each stretch as a whole, then shut the charts in which the networks are plainly worse.
+        """Gate each stretch as a whole, then shut the charts in which the networks are twice as bad.
 
         One sample on the wrong side of a jump would decide a single chart's gate, and against the networks
         just where the full ensemble, which has seen that sample, is right.
@@ -173,9 +175,9 @@ class Trainer:
         )  # fmt: skip
         for (charts, _), gate in zip(groups, stack(stretches, new, old, known)[0], strict=True):
             # An ensemble is better than the single networks that were judged.
-            gates[charts] = np.clip(1.5 * gate - 0.15, 0, 1)
+            gates[charts] = np.clip(3 * gate - 0.3, 0, 1)
         patches, balance = level.patches[which], 1 / ((old[known] ** 2).mean(axis=0) + 1e-300)
-        worse = (self.samples.weights * known * ((new**2 - old**2) @ balance))[patches]
+        worse = (self.samples.weights * known * ((new**2 - 4 * old**2) @ balance))[patches]
         gates[(worse.sum(axis=1) > 0) & (np.sign(worse).sum(axis=1) > 0)] = 0
         return gates
 
@@ -186,14 +188,15 @@ class Trainer:
         recipe, seed = recipe._replace(architecture=shape), int(self.rng.integers(2**63))
         frames, outcomes = [], []
         for lessons in waves:
-            batch = Batch(*_joined([lesson.batch for lesson in lessons]))
+            arrays = _joined([lesson.batch for lesson in lessons])
+            batch = Batch(*arrays)
             frames += [(lesson.origins, lesson.axes, lesson.batch.bounds) for lesson in lessons]
             G, m, K = batch.z.shape
             width = shape.n_channels * shape.n_blocks * shape.depth * (K if shape.kernel_size else 1)
             parts = split(
                 G, _BLOCK[self.device.partition(":")[0]] / (recipe.folds * m * (width + batch.Y.shape[2]))
             )
-            tasks = [(Batch(*(array[part] for array in batch)), recipe, seed, self.device) for part in parts]
+            tasks = [(Batch(*(array[part] for array in arrays)), recipe, seed, self.device) for part in parts]
             label = f"Training {G * recipe.folds:,} networks on {m:,} points" * self.verbose
             outcomes += on_workers(descend, tasks, self.n_jobs if self.device == "cpu" else 1, label)
         origins, axes, bounds = _joined(frames)
