@@ -8,7 +8,7 @@ from . import _jets
 from ._parallel import kernel, on_workers, split, thread_count
 from ._types import FloatArray
 from .atlas import Cover
-from .solvers import Constructor, Layer, Networks, Samples, blend, saturate
+from .solvers import Layer, Networks, Samples, blend, construct_layers, saturate
 
 #: Outputs saturate a quarter of the targets' range beyond it, and are untouched up to this share of the way.
 OUTPUT_KNEE = 0.88
@@ -39,7 +39,7 @@ class Model:
     def jets(self, X: FloatArray, directions: FloatArray | None = None, n_jobs: int | None = 1) -> FloatArray:
         """Return the jet, (J, n, k), at `X`, (n, D), along `directions`, (n, t, D); without them, values."""
         rows = 1 if directions is None else directions.shape[1] + 2
-        largest = min(16_384, 2**20 / (rows * (X.shape[1] + 8 * len(self.scale))))
+        largest = min(65_536, 2**21 / (rows * (X.shape[1] + 8 * len(self.scale))))
         parts = split(len(X), min(largest, max(1000, len(X) / thread_count(n_jobs) + 1)))
         tasks = [(X[part], None if directions is None else directions[part]) for part in parts]
         return np.concatenate(on_workers(self._jets, tasks, n_jobs), axis=1)
@@ -68,7 +68,7 @@ def construct(
     low, high = Y.min(axis=0), Y.max(axis=0)
     offset, scale = (low + high) / 2, _HEADROOM * (high - low) / 2
     samples = Samples(sites, np.ascontiguousarray((Y - offset) / np.where(scale > 0, scale, 1)), weights)
-    layers, residuals = Constructor(samples, cover, degree, finest_only, n_jobs, verbose).run()
+    layers, residuals = construct_layers(samples, cover, degree, finest_only, n_jobs, verbose)
     return Model(layers, offset, scale), scale * (samples.Y - _saturated(samples.Y - residuals)[0])
 
 

@@ -12,6 +12,7 @@ from .atlas import Neighbours
 
 _AVERAGED = 32  # neighbours whose squared errors make a local variance
 _SUPPORTING = 12  # a sample supports points about as far away as its twelfth neighbour
+_CONSULTED = 16  # nearest samples whose spacing counts
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,8 @@ class Evidence:
     squared_errors: FloatArray
 
     def in_support(self, X: FloatArray, n_jobs: int | None) -> BoolArray:
-        distances, nearest = self._neighbours.nearest(X, 1, n_jobs)
-        return distances[:, 0] <= 1.25 * self._spacing(nearest[:, 0], n_jobs) * (1 + 1e-9)
+        distances, found = self._neighbours.nearest(X, min(_CONSULTED, len(self.sites)), n_jobs)
+        return self._gaps(distances, found, n_jobs) == 0
 
     def variance(self, X: FloatArray, n_jobs: int | None) -> FloatArray:
         """Return the variance, (n, k), of a new observation about the prediction.
@@ -36,11 +37,7 @@ class Evidence:
         blocks = []
         for part in split(len(X), 2**22 / _AVERAGED / len(factor)):
             distances, found = self._neighbours.nearest(X[part], min(_AVERAGED, len(self.sites)), n_jobs)
-            gap = distances[:, 0].copy()
-            # Only a point far from its nearest sample, compared with the others, can be in a gap.
-            lonely = gap > 0.25 * distances[:, -1]
-            gap[lonely] -= 0.6 * self._spacing(found[lonely, 0], n_jobs)
-            growth = slope * np.where(lonely, gap.clip(0), 0)[:, None]
+            growth = slope * self._gaps(distances, found, n_jobs)[:, None]
             blocks.append(factor * self._local(distances, found) + ceiling * np.tanh(growth) ** 2)
         return np.concatenate(blocks)
 
@@ -48,10 +45,18 @@ class Evidence:
     def _neighbours(self) -> Neighbours:
         return Neighbours(self.sites)
 
-    def _spacing(self, sites: IntArray, n_jobs: int | None) -> FloatArray:
-        distinct, back = np.unique(sites, return_inverse=True)
-        k = min(_SUPPORTING + 1, len(self.sites))
-        return self._neighbours.nearest(self.sites[distinct], k, n_jobs)[0].max(axis=1, initial=0)[back]
+    def _gaps(self, distances: FloatArray, found: IntArray, n_jobs: int | None) -> FloatArray:
+        """Return how much farther each point is from the samples than they are, nearby, from each other."""
+        distances, found = distances[:, :_CONSULTED], found[:, :_CONSULTED]
+        gaps = np.zeros(len(found))
+        # A point that is much nearer to one sample than to the others needs no second look.
+        lonely = np.flatnonzero(distances[:, 0] > 0.25 * distances[:, -1])
+        sites, back = np.unique(found[lonely], return_inverse=True)
+        around = self._neighbours.nearest(self.sites[sites], min(_SUPPORTING + 1, len(self.sites)), n_jobs)[0]
+        # A quantile keeps a few isolated samples from vouching for the whole void around them.
+        spacing = np.sort(around.max(axis=1)[back], axis=1)[:, 2 * found.shape[1] // 3]
+        gaps[lonely] = distances[lonely, 0] - 1.25 * spacing
+        return gaps.clip(0)
 
     def _local(self, distances: FloatArray, found: IntArray) -> FloatArray:
         # The farthest neighbour has next to no weight, so the mean does not jump when it is replaced.

@@ -1,5 +1,6 @@
 """One level of charts, and its share of the partition of unity."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 
@@ -45,6 +46,14 @@ class Charts:
 
     def __getitem__(self, which: IntArray | slice) -> "Charts":
         return Charts(*(np.array(getattr(self, field.name)[which]) for field in fields(self)))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Charts"]) -> "Charts":
+        """Join sets of charts, padding their frames to the same number of rows."""
+        K = max(part.frames.shape[1] for part in parts)
+        frames = [np.pad(part.frames, [(0, 0), (0, K - part.frames.shape[1]), (0, 0)]) for part in parts]
+        centers, radii, narrowing = zip(*((p.centers, p.radii, p.narrowing) for p in parts), strict=True)
+        return cls(*map(np.concatenate, (centers, radii, frames, narrowing)))
 
     def check(self, D: int) -> None:
         """Raise ValueError unless the arrays describe charts in `D` dimensions."""

@@ -3,15 +3,19 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
-from .._knobs import P
 from .._parallel import kernel, on_threads, split
 from .._types import BoolArray, FloatArray, IntArray
 from ._charts import Charts
 from ._dimension import estimate_dimension
 from ._frames import chart_frames, principal_axes
 from ._neighbours import Neighbours
+from ._search import BallIndex
 
+_FINEST = 36  # samples in a chart of the finest level, on a curve or a surface
+_GROWTH = 3  # from one level to the next
+_SUPPORTED, _COVERED = 0.4, 0.19  # the shares of a chart's samples in its r/2 ball, and well inside that
 _MOST_COORDINATES = 512
 
 
@@ -19,9 +23,14 @@ class Level(NamedTuple):
     """Charts, with what a solver needs to find their samples."""
 
     charts: Charts
-    reach: FloatArray  # (C,): a chart's samples lie this near its centre, between r/2 and r
-    patches: IntArray  # (C, k): those samples, or a random part of them
+    reach: FloatArray  # (C,): a chart's samples lie this near its centre
+    patches: IntArray  # (C, k): those samples, or a random part of them, nearest first
     size: int  # how many samples a chart has in all
+
+    @property
+    def on_tracks(self) -> bool:
+        """Whether many of the charts have their samples along lines."""
+        return bool(np.mean(self.charts.narrowing > 0) > 0.1)
 
 
 class Cover(NamedTuple):
@@ -49,71 +58,112 @@ def cover(
             "Lower it, or leave it as None to have it estimated."
         )
     everything = Neighbours(X)
-    dim = dim or estimate_dimension(everything)
+    dim = int(dim or estimate_dimension(everything))
     rank = rng.permutation(n)
-
-    def thinned(size: int, patch: int) -> tuple[IntArray, Neighbours, int]:
-        """Keep `patch` samples of every `size`, so that a coarse level costs little."""
-        patch = min(size, max(patch, size * P.nothin // n))
-        kept = np.flatnonzero(rank < n * patch / size).astype(np.int32)
-        return kept, everything if len(kept) == n else Neighbours(X[kept], everything.axes), patch
-
-    levels = []
-    size = round(P.k0 * P.kd ** (min(dim, 40) - 2)) if dim > 1 else P.k0
-    patch = max(P.patch, 24 * dim)
+    levels, size = [], round(_FINEST * 1.5 ** (np.clip(dim, 2, 60) - 2))
     if radius is not None:
-        centres, held = _pick_at_radius(everything, rank, radius)
+        centers, held = _centers_at_radius(everything, rank, radius)
         size = min(n, max(held, size // 2))
-        kept, neighbours, k = thinned(size, patch)
-        distances, patches = neighbours.nearest(X[centres], k, n_jobs)
-        reach = np.maximum(radius, distances[:, min(k, P.k0 // 2) - 1] * 1.001)
-        # Radii differ in what they hold, so the size is one that no patch equals: solvers must search.
-        levels.append(
-            _level(X, X[centres], np.full(len(centres), radius), reach, kept[patches], size + 1, dim, n_jobs)
-        )
-        size *= P.grow
-    while size < P.last * n:
-        kept, neighbours, k = thinned(size, patch)
-        support, covered = (share ** (1 / max(dim, 2)) for share in (P.shares0 if not levels else P.shares))
-        centres, reach, patches = _pick(neighbours, rank[kept].argsort(), k, covered, n_jobs)
-        levels.append(
-            _level(X, X[kept[centres]], 2 * support * reach, reach, kept[patches], size, dim, n_jobs)
-        )
-        size *= P.grow
+        levels.append(_Scale(everything, rank, size, dim, n_jobs).level_at_radius(centers, radius))
+        size *= _GROWTH
+    while size < 0.7 * n:
+        levels.append(_Scale(everything, rank, size, dim, n_jobs).level())
+        size *= _GROWTH
     return Cover(dim, [*levels, _whole(X, np.flatnonzero(rank < 4096).astype(np.int32), dim)])
 
 
-def _pick(
-    neighbours: Neighbours, order: IntArray, k: int, covered: float, n_jobs: int | None
-) -> tuple[IntArray, FloatArray, IntArray]:
-    """Make centres of samples, in `order`, until each is within `covered` times the reach of one."""
-    done = np.zeros(len(order), dtype=bool)
-    found = []
-    # Batches this small seldom hold two neighbours, so few searches are wasted.
-    batch = max(8, 2 * len(order) // k)
-    while len(order := order[~done[order]]):
-        candidates = np.sort(order[:batch])
-        distances, patches = neighbours.nearest(neighbours.X[candidates], k, n_jobs)
+class _Scale:
+    """Makes charts of `size` samples, from the samples of least `rank`, so that coarse levels cost little."""
+
+    def __init__(
+        self, everything: Neighbours, rank: IntArray, size: int, dim: int, n_jobs: int | None
+    ) -> None:
+        n = len(rank)
+        self.size, self.dim, self.n_jobs = size, dim, n_jobs
+        self.k = min(size, max(64, 24 * dim, min(size * 4000 // n, 400)))
+        self.kept = np.flatnonzero(rank < n * self.k / size).astype(np.int32)
+        self.order = rank[self.kept].argsort()
+        self.neighbours = (
+            everything if self.k == size else Neighbours(everything.X[self.kept], everything.axes)
+        )
+        self.support, self.covered = (share ** (1 / max(dim, 2)) for share in (_SUPPORTED, _COVERED))
+
+    def level(self) -> Level:
+        """Make centres of samples until each is well inside a ball, then of points in the gaps left."""
+        X, order, batches = self.neighbours.X, self.order, []
+        done = np.zeros(len(X), dtype=bool)
+        while len(order := order[~done[order]]):
+            # Batches this small seldom hold two neighbours, so few searches are wasted.
+            batch, order = np.split(order, [max(8, 2 * len(X) // self.k)])
+            batches.append(self._claim(X[np.sort(batch)], done))
+        centers, reach, patches = map(np.concatenate, zip(*batches, strict=True))
+        order = np.argsort(patches[:, 0])
+        found = self._charts(centers[order], reach[order], patches[order])
+        if len(gaps := self._gaps(found)):
+            found = _joined([found, self._charts(*self._claim(gaps, np.zeros(len(X), dtype=bool)))])
+        return found._replace(patches=self.kept[found.patches])
+
+    def level_at_radius(self, centers: FloatArray, radius: float) -> Level:
+        distances, patches = self.neighbours.nearest(centers, self.k, self.n_jobs)
+        reach = np.maximum(radius, 1.001 * distances[:, : _FINEST // 2].max(axis=1))
+        found = self._charts(centers, reach, patches, np.full(len(centers), float(radius)))
+        # These balls differ in what they hold. A size that no patch has makes solvers search them.
+        return found._replace(patches=self.kept[patches], size=self.size + 1)
+
+    def _claim(self, points: FloatArray, done: BoolArray) -> tuple[FloatArray, FloatArray, IntArray]:
+        distances, patches = self.neighbours.nearest(points, self.k, self.n_jobs)
         reach = distances.max(axis=1)
-        new = _claim(candidates, patches, distances <= covered * reach[:, None], done)
-        found.append((candidates[new], reach[new], patches[new]))
-    centres, reach, patches = map(np.concatenate, zip(*found, strict=True))
-    order = np.argsort(centres)
-    return centres[order], reach[order], patches[order]
+        new = _accept(patches, distances <= self.covered * reach[:, None], done)
+        return points[new], reach[new], patches[new]
+
+    def _charts(
+        self, centers: FloatArray, reach: FloatArray, patches: IntArray, radii: FloatArray | None = None
+    ) -> Level:
+        X, r = self.neighbours.X, 2 * self.support * reach if radii is None else radii
+
+        def block(part: slice) -> Level:
+            offsets = X.take(patches[part], axis=0) - centers[part, None]
+            charts = Charts(centers[part], r[part], *chart_frames(offsets, r[part] / 2, self.dim))
+            return Level(charts, reach[part], patches[part], self.size)
+
+        parts = split(len(centers), 200_000 / self.k / X.shape[1])
+        return _joined(on_threads(block, [(part,) for part in parts], self.n_jobs))
+
+    def _gaps(self, level: Level) -> FloatArray:
+        """Return points on the rims of supports, toward their outer samples, that no ball covers well."""
+        X, charts = self.neighbours.X, level.charts
+        index, wide = (
+            BallIndex.build(charts.centers, 0.85 * charts.radii / 2),
+            np.flatnonzero(charts.narrowing == 0),
+        )
+
+        def block(part: slice) -> FloatArray:
+            start, outer = charts.centers[wide[part], None], X.take(level.patches[wide[part], -8:], axis=0)
+            rim = (start + self.support * (outer - start)).reshape(-1, X.shape[1])
+            return np.delete(rim, index.holding(rim)[0], axis=0)
+
+        parts = split(len(wide), 20_000 / X.shape[1])
+        return np.concatenate(on_threads(block, [(part,) for part in parts], self.n_jobs))
 
 
 @kernel
-def _claim(candidates: IntArray, patches: IntArray, near: BoolArray, done: BoolArray) -> BoolArray:
-    new = np.zeros(len(candidates), np.bool_)
-    for i in range(len(candidates)):
-        if not done[candidates[i]]:
-            new[i] = done[candidates[i]] = True
+def _accept(patches: IntArray, near: BoolArray, done: BoolArray) -> BoolArray:
+    """Accept each candidate whose nearest sample is not `done`, and mark the samples that are near it."""
+    new = np.zeros(len(patches), np.bool_)
+    for i in range(len(patches)):
+        if not done[patches[i, 0]]:
+            new[i] = done[patches[i, 0]] = True
             for j in range(patches.shape[1]):
                 done[patches[i, j]] |= near[i, j]
     return new
 
 
-def _pick_at_radius(neighbours: Neighbours, rank: IntArray, radius: float) -> tuple[IntArray, int]:
+def _joined(parts: list[Level]) -> Level:
+    charts, reach, patches, sizes = zip(*parts, strict=True)
+    return Level(Charts.concatenate(charts), np.concatenate(reach), np.concatenate(patches), sizes[0])
+
+
+def _centers_at_radius(neighbours: Neighbours, rank: IntArray, radius: float) -> tuple[FloatArray, int]:
     """Return centres within 0.35 r of every sample, and how many samples a typical chart holds."""
     done = np.zeros(len(rank), dtype=bool)
     centres = []
@@ -122,39 +172,15 @@ def _pick_at_radius(neighbours: Neighbours, rank: IntArray, radius: float) -> tu
             centres.append(sample)
             done[neighbours.within(neighbours.X[sample], 0.35 * radius)] = True
     held = np.median([len(neighbours.within(neighbours.X[centre], radius)) for centre in centres[:32]])
-    return np.sort(centres), int(held)
-
-
-def _level(
-    X: FloatArray,
-    centers: FloatArray,
-    radii: FloatArray,
-    reach: FloatArray,
-    patches: IntArray,
-    size: int,
-    dim: int,
-    n_jobs: int | None,
-) -> Level:
-    def block(part: slice) -> tuple[FloatArray, FloatArray]:
-        return chart_frames(X.take(patches[part], axis=0) - centers[part, None], radii[part] / 2, dim)
-
-    blocks = split(len(centers), 200_000 / patches.shape[1] / X.shape[1])
-    frames, narrowing = map(
-        np.concatenate, zip(*on_threads(block, [(b,) for b in blocks], n_jobs), strict=True)
-    )
-    frames = np.ascontiguousarray(frames[:, frames.any(axis=(0, 2))])
-    return Level(Charts(centers, radii, frames, narrowing), reach, patches, size)
+    return neighbours.X[np.sort(centres)], int(held)
 
 
 def _whole(X: FloatArray, patch: IntArray, dim: int) -> Level:
-    """One chart with every direction in which the cloud extends, and room around it."""
+    """Return one chart with every direction in which the cloud extends, and room around it."""
     center = X[patch].mean(axis=0, keepdims=True)
     offsets = X[patch] - center
     frame = principal_axes(offsets[None], min(*X.shape, _MOST_COORDINATES))[0]
     spread = np.abs(offsets @ frame.T).max(axis=0)
     frame = frame[: max(dim, np.count_nonzero(spread > 1e-7 * spread[0]))]
-    offsets = X - center
-    reach = np.array([1.001 * np.sqrt(np.einsum("nD,nD->n", offsets, offsets).max()) or 1.0])
-    return Level(
-        Charts(center, 4 * reach, np.array(frame[None], order="C"), np.zeros(1)), reach, patch[None], len(X)
-    )
+    reach = np.array([1.001 * cdist(center, X).max() or 1.0])
+    return Level(Charts(center, 4 * reach, frame[None].copy(), np.zeros(1)), reach, patch[None], len(X))

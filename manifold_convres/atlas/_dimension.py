@@ -17,11 +17,11 @@ def estimate_dimension(neighbours: Neighbours) -> int:
     n, D = X.shape
     sites = X[np.random.default_rng(0).permutation(n)[:_SITES]]
     patches = X[neighbours.nearest(sites, min(n, 128))[1]]
-    counts = {k: _wide_directions(patches[:, :k]) for k in (16, 32, 64, 128) if k < n / 2}
+    counts = {k: _wide_directions(patches[:, :k]) for k in (12, 24, 48, 128) if k < n / 2}
     # k samples cannot show many more than k / 6 directions of equal variance.
     dim = min((count for k, count in counts.items() if 6 * count <= k), default=0)
     if not dim:
-        return _wide_directions(X[None, :: 1 + n // 4096])
+        return _wide_directions(X[None, :: 1 + n // 2048])
     if dim == 1 < D and n > 64:
         # Tracks across a surface look like a curve from close by.
         thinned = X[np.random.default_rng(0).permutation(n)[:1000]]

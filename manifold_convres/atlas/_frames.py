@@ -4,10 +4,13 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from .._knobs import P
-from .._types import FloatArray
+from .._types import FloatArray, IntArray
 
-_MOST_NARROWING = 400.0
+_MOST_NORMALS = 6
+_FLAT = 0.03  # heights below this share of a patch's width are ignored
+_TRACK_SAMPLES = 12  # fewer could line up by chance
+_STRAIGHT = 0.92  # the squared variances over their squared sum: one on a line, a half on a disc
+_MOST_NARROWING = 2500.0
 
 
 def principal_axes(centred: FloatArray, count: int) -> FloatArray:
@@ -38,26 +41,44 @@ def chart_frames(offsets: FloatArray, supports: FloatArray, dim: int) -> tuple[F
     """
     C, k, D = offsets.shape
     centred = offsets - np.full((1, k), 1 / k) @ offsets
-    frames = np.array(principal_axes(centred, min(D, dim + P.extra)))
+    frames = np.array(principal_axes(centred, min(D, dim + _MOST_NORMALS)))
+    narrowing = np.zeros(C)
+    if dim > 1:
+        tracks, turned, narrow = _tracks(offsets / supports[:, None, None], frames, dim)
+        frames[tracks, :dim], narrowing[tracks] = turned, narrow
     z = frames @ centred.mT
     spread = np.sqrt(np.einsum("CKk,CKk->CK", z, z) / k)
-    needed = spread > P.flat * spread[:, :1]
+    needed = spread > _FLAT * spread[:, :1]
     needed[:, :dim] = True
     curved = np.flatnonzero(needed[:, dim:].any(axis=1))
     if len(curved):
         z = z[curved] / spread[curved, :1, None]
-        needed[curved, dim:] = _unexplained(z[:, :dim], z[:, dim:]) > P.flat
-    order = np.argsort(~needed, axis=1, kind="stable")
+        needed[curved, dim:] = _unexplained(z[:, :dim], z[:, dim:]) > _FLAT
+    order = np.argsort(~needed, axis=1, kind="stable")[:, : needed.sum(axis=1).max()]
     frames = np.take_along_axis(frames * needed[..., None], order[..., None], axis=1)
-
-    narrowing = np.zeros(C)
-    if dim > 1:
-        tracks = np.flatnonzero(spread[:, 1] < P.track * spread[:, 0])
-        v = offsets[tracks] / supports[tracks, None, None]
-        square = (v * v).sum(axis=2)
-        aside = np.where(square < 1, square - np.einsum("CkD,CD->Ck", v, frames[tracks, 0]) ** 2, 0)
-        narrowing[tracks] = 1 / np.maximum(4 * aside.max(axis=1), 1 / _MOST_NARROWING)
     return frames, narrowing
+
+
+def _tracks(offsets: FloatArray, frames: FloatArray, dim: int) -> tuple[IntArray, FloatArray, FloatArray]:
+    """Find the charts whose inner samples lie along a line, from offsets in units of the support.
+
+    Return them, their tangent frames turned to start along the line, and a narrowing that keeps it inside.
+    """
+    offsets = offsets[:, : max(_TRACK_SAMPLES, 2 * offsets.shape[1] // 3)]
+    square = np.einsum("CkD,CkD->Ck", offsets, offsets)
+    inner = square < 0.5
+    inner[:, :_TRACK_SAMPLES] = True
+    z = frames @ offsets.mT * inner[:, None]
+    moments = z @ z.mT
+    tracks = np.flatnonzero(
+        np.einsum("Cij,Cij->C", moments, moments) > _STRAIGHT * np.einsum("Cii->C", moments) ** 2
+    )
+    turned = np.linalg.eigh(moments[tracks, :dim, :dim])[1][..., ::-1].mT @ frames[tracks, :dim]
+    square = square[tracks] * inner[tracks]
+    aside = square - np.einsum("CkD,CD->Ck", offsets[tracks], turned[:, 0]) ** 2
+    # A bending track leaves the line with the square of the distance.
+    at_rim = aside.max(axis=1) / np.minimum(square.max(axis=1), 1) ** 2
+    return tracks, turned, 1 / np.maximum(3 * at_rim, 1 / _MOST_NARROWING)
 
 
 def _unexplained(tangent: FloatArray, heights: FloatArray) -> FloatArray:

@@ -32,7 +32,7 @@ class BallIndex(NamedTuple):
         return cls(centers, radii, *(array.copy() for array in _cut(centers, radii)))
 
     def holding(self, X: FloatArray) -> tuple[IntArray, IntArray]:
-        """Return `(rows, balls)`: every pair with `X[row]` strictly inside the ball, sorted by row."""
+        """Return `(rows, balls)`: every pair with `X[row]` strictly inside the ball, grouped by row."""
         return _holding(X, *self)
 
 
@@ -119,6 +119,22 @@ def _cut(centers: FloatArray, radii: FloatArray) -> tuple[FloatArray, IntArray, 
 
 
 @kernel
+def _grouped(cells: IntArray, n_cells: int) -> IntArray:
+    """Order rows by cell, roughly, so that whatever uses the pairs finds its chart still in the cache."""
+    width = 1 + n_cells // (len(cells) + 1)
+    places, order = np.zeros(n_cells // width + 2, np.int32), np.empty(len(cells), np.int32)
+    for cell in cells:
+        places[cell // width + 1] += 1
+    for group in range(1, len(places)):
+        places[group] += places[group - 1]
+    for row in range(len(cells)):
+        group = cells[row] // width
+        order[places[group]] = row
+        places[group] += 1
+    return order
+
+
+@kernel
 def _holding(
     X: FloatArray,
     centers: FloatArray,
@@ -144,7 +160,7 @@ def _holding(
         cells[row] = ~cells[row] if len(planes) else 0
         room += starts[cells[row] + 1] - starts[cells[row]]
     rows, found, count = np.empty(room, np.int32), np.empty(room, np.int32), 0
-    for row in range(n):
+    for row in _grouped(cells, len(starts)):
         for at in range(starts[cells[row]], starts[cells[row] + 1]):
             ball, distance = balls[at], 0.0
             for axis in range(D):

@@ -1,7 +1,7 @@
 """Weights for the charts, and the blend of the charts into one function."""
 
 from ._blend import Layer, blend
-from ._construct import Constructor
+from ._construct import construct_layers
 from ._local import Samples
 from ._networks import Architecture, Networks
 from ._polynomials import MAX_DEGREE, Polynomials, saturate
@@ -10,12 +10,12 @@ from ._train import Trainer
 __all__ = [
     "MAX_DEGREE",
     "Architecture",
-    "Constructor",
     "Layer",
     "Networks",
     "Polynomials",
     "Samples",
     "Trainer",
     "blend",
+    "construct_layers",
     "saturate",
 ]

@@ -3,9 +3,11 @@
 import numpy as np
 from scipy import sparse
 
-from .._knobs import P
 from .._types import BoolArray, FloatArray
 from ._local import Patches
+
+_GATES = np.linspace(0, 1, 9)
+_SNAP = 0.08
 
 
 def stack(
@@ -14,7 +16,8 @@ def stack(
     r"""Return each chart's gate, and the gate that suits the level as a whole.
 
     The gate g minimises :math:`\sum_j w_j (g\, e_j^{fine} + (1 - g)\, e_j^{coarse})^2` over the chart's
-    samples. Few samples make that noisy, so it is shrunk toward the level's by its standard error.
+    samples. Few samples make that noisy, so the gate is its posterior mean, under a distribution of
+    gates that is estimated from the whole level.
 
     Parameters
     ----------
@@ -34,13 +37,15 @@ def stack(
     )
     a, b, aa, ab, bb, count = sums.T
     own = a / (b + 1e-300)
-    variance = np.maximum(aa - 2 * own * ab + own * own * bb, 0) / (b * b + 1e-300) + P.floor / (count + 1e-9)
-    precision = np.where(b > 0, 1 / variance, 0)
-    vote = precision / (precision + P.kappa)
-    pooled = float(np.clip(vote @ own.clip(-0.5, 1.5) / vote.sum(), 0, 1)) if vote.any() else 1.0
-    gates = vote * own + (1 - vote) * pooled
+    variance = np.maximum(aa - 2 * own * ab + own * own * bb, 0) / (b * b + 1e-300) + 0.1 / (count + 1e-9)
+    regret = np.where(b > 0, 1 / variance, 0)[:, None] * (_GATES - own[:, None]) ** 2 / 2
+    likelihood = np.exp(regret.min(axis=1, keepdims=True) - regret)
+    sample, prior = likelihood[:: 1 + len(likelihood) // 2000], np.full(len(_GATES), 1 / len(_GATES))
+    for _ in range(20):
+        prior = (prior * ((1 / (sample @ prior)) @ sample) + 0.01) / (len(sample) + 0.01 * len(_GATES))
+    gates, pooled = likelihood @ (prior * _GATES) / (likelihood @ prior), float(prior @ _GATES)
     # Exact ends save work, and keep out a model that is far worse, of which even a trace would show.
-    return np.where(gates < P.snap, 0, np.where(gates > 1 - P.snap, 1, gates)), pooled
+    return np.where(gates < _SNAP, 0, np.where(gates > 1 - _SNAP, 1, gates)), pooled
 
 
 def sum_over(patches: Patches, values: FloatArray) -> FloatArray:

@@ -15,7 +15,7 @@ from numba.extending import get_cython_function_address, intrinsic
 from .._parallel import kernel
 from .._types import FloatArray
 
-_L, _N, _T = (np.int32(ord(letter)) for letter in "LNT")
+_L, _N, _R, _T = (np.int32(ord(letter)) for letter in "LNRT")
 
 
 def _routine(library: str, name: str, arguments: int) -> Any:
@@ -46,10 +46,10 @@ def _at(_: Any, value: Any) -> Any:
 
 
 @kernel
-def gram(B: FloatArray, out: FloatArray) -> None:
-    """Set `out` to whichever of B B' and B' B has its size; to the first if B is square."""
+def gram(B: FloatArray, out: FloatArray, of_rows: bool) -> None:
+    """Set `out` to B B' if `of_rows`, or else to B' B."""
     size, width = len(out), B.shape[1]
-    how, depth = (_T, width) if size == len(B) else (_N, len(B))
+    how, depth = (_T, width) if of_rows else (_N, len(B))
     _dsyrk(
         _at(_L),
         _at(how),
@@ -88,10 +88,21 @@ def cholesky(A: FloatArray) -> bool:
 @kernel
 def substitute(L: FloatArray, rows: FloatArray, transpose: bool) -> None:
     """Replace each row v by the solution of L x = v, or of L' x = v."""
-    size, how = len(L), _T if transpose else _N
+    _triangular(_L, _T if transpose else _N, L, rows)
+
+
+@kernel
+def substitute_columns(L: FloatArray, columns: FloatArray) -> None:
+    """Replace each column v by the solution of L x = v."""
+    _triangular(_R, _T, L, columns)
+
+
+@kernel
+def _triangular(side: np.int32, how: np.int32, L: FloatArray, B: FloatArray) -> None:
+    rows, width = B.shape
     _dtrsm(
-        _at(_L), _at(_L), _at(how), _at(_N), _at(size), _at(len(rows)), _at(1.0),
-        L.ctypes, _at(size), rows.ctypes, _at(size),
+        _at(side), _at(_L), _at(how), _at(_N), _at(width), _at(rows), _at(1.0),
+        L.ctypes, _at(len(L)), B.ctypes, _at(max(width, 1)),
     )  # fmt: skip
 
 

@@ -2,10 +2,13 @@ r"""Penalised least squares on a block of charts, as pure compiled functions.
 
 With B the weighted basis at a chart's n samples, less its mean, and s the prior deviations, the
 coefficients minimise :math:`|y - B^T c|^2 + \lambda |c / s|^2`. The system is solved over the terms or
-over the samples, whichever are fewer. The loss of a prior and a ridge is the negative log marginal
-likelihood, with the constant term and the amplitude left free:
+over the samples, whichever are fewer. With the constant term and the amplitude left free, the negative
+log marginal likelihood of a prior and a ridge is
 
 .. math:: \frac{n - 1}{2} \log(y^T K^{-1} y) + \frac{1}{2} \log\det K, \quad K = B^T s^2 B + \lambda I.
+
+The loss adds a mild penalty on amplitudes above the targets' own, since such fits overshoot. It is then
+halved: no prior is exactly right, and the full likelihood would be too sure of the best one.
 """
 
 from typing import Any, NamedTuple
@@ -14,8 +17,10 @@ import numpy as np
 
 from .._parallel import kernel
 from .._types import BoolArray, FloatArray, IntArray
-from ._lapack import cholesky, gram, multiply, substitute, tridiagonalise
+from ._lapack import cholesky, gram, multiply, substitute, substitute_columns, tridiagonalise
 from ._polynomials import project, saturate
+
+_NEGLIGIBLE = 3.0  # a candidate this many nats less probable than those before it is left out
 
 
 class Block(NamedTuple):
@@ -121,7 +126,7 @@ def _system(B: FloatArray, G: FloatArray, s: FloatArray, root: FloatArray, A: Fl
             scaled[a, i] = s[a] * B[a, i]
     for i in range(n):
         scaled[M, i] = root[i] / np.sqrt(n)
-    gram(scaled, A)
+    gram(scaled, A, np.bool_(False))
 
 
 @kernel
@@ -131,7 +136,7 @@ def _normal_equations(B: FloatArray, y: FloatArray) -> tuple[FloatArray, FloatAr
     if n <= M + 1:
         return np.zeros((0, 0)), y
     G = np.zeros((M, M))
-    gram(B, G)
+    gram(B, G, np.bool_(True))
     return G, multiply(y, B, True)
 
 
@@ -153,10 +158,11 @@ def _square(rows: FloatArray, row: int) -> float:
 
 
 @kernel
-def _loss(misfit: float, log_det: float, ridge: float, n: int, G: FloatArray) -> float:
-    """Return the loss from y' K^-1 y and the log determinant of the system that was solved."""
+def _loss(misfit: float, log_det: float, ridge: float, n: int, G: FloatArray, total: float) -> float:
+    """Return the loss from y' K^-1 y, the log determinant of the system that was solved, and y' y."""
     log_det += (n - 1 - len(G)) * np.log(ridge) if len(G) else -np.log(1 + ridge)
-    return ((n - 1) * np.log(misfit) + log_det) / 2
+    excess = np.log(max(misfit / (total + 1e-300), 1.0))
+    return ((n - 1) * np.log(misfit + 1e-300) + log_det + excess * excess) / 4
 
 
 @kernel
@@ -190,7 +196,7 @@ def losses(block: Block, deviations: FloatArray, ridges: FloatArray) -> FloatArr
                     if len(G):  # the difference cancels, so it cannot be trusted below rounding
                         misfit = max(total - misfit, 1e-15 * total) / ridges[r]
                     if total > 1e-26 * n:
-                        loss = _loss(misfit, log_det, ridges[r], n, G)
+                        loss = _loss(misfit, log_det, ridges[r], n, G, total)
                         out[chart, output, prior, r] = (
                             loss if loss == loss and ridges[r] > 2e-16 * n else 1e30
                         )
@@ -206,9 +212,10 @@ def solve(
     ridges: FloatArray,
     handicaps: FloatArray,
 ) -> tuple[FloatArray, FloatArray]:
-    """Fit each output of each chart with the candidate of least loss plus handicap.
+    """Fit each output of each chart as the mean of the candidates' fits, weighted by their probability.
 
-    Candidate m is `deviations[:, priors[m]]` with `ridges[m]`.
+    Candidate m is `deviations[:, priors[m]]` with `ridges[m]`, and has the log weight
+    `-loss - handicaps[m]`.
 
     Returns
     -------
@@ -221,67 +228,74 @@ def solve(
     for chart in range(C):
         B, y, basis_means, means, root = _design(block, chart)
         G, right = _normal_equations(B, y)
-        n, size, first = len(root), right.shape[1], block.starts[chart]
-        A, factors = np.zeros((size, size)), np.empty((len(ridges), size, size))
-        best, chosen = np.empty(k), np.empty(k, np.int64)
-        solutions, residuals = np.zeros((k, size)), np.zeros((k, n))
+        n, size, first, over_terms = len(root), right.shape[1], block.starts[chart], len(G) > 0
+        A, L = np.zeros((size, size)), np.empty((size, size))
+        misfits, shares, log_totals = np.empty(k), np.empty(k), np.empty(k)
         for output in range(k):
-            best[output], chosen[output] = np.inf, -1
+            log_totals[output] = -1e300
         for m in range(len(ridges)):
-            s, L = deviations[block.shapes[chart], priors[m]], factors[m]
+            s = deviations[block.shapes[chart], priors[m]]
             if m == 0 or priors[m] != priors[m - 1]:
                 _system(B, G, s, root, A)
-            for a in range(size):
-                for b in range(size):
-                    L[a, b] = A[a, b]
-                L[a, a] += ridges[m]
-            if not cholesky(L):
+            log_det = _factorise(A, ridges[m], L)
+            if log_det == np.inf:
                 continue
-            log_det = 0.0
-            for a in range(size):
-                log_det += 2 * np.log(L[a, a])
-            x = _scaled(right, s, len(G) > 0)
+            x = _scaled(right, s, over_terms)
             substitute(L, x, False)
-            misfits = np.empty(k)
             for output in range(k):
                 misfits[output] = _square(x, output)
             substitute(L, x, True)
             rest = x
-            if len(G):
+            if over_terms:  # residuals computed afresh keep digits that the normal equations lose
                 rest = multiply(_scaled(x, s, True), B, False)
                 for output in range(k):
                     for i in range(n):
                         rest[output, i] = y[output, i] - rest[output, i]
                     misfits[output] = _square(rest, output) / ridges[m] + _square(x, output)
+            counts = False
             for output in range(k):
-                loss = _loss(misfits[output] + 1e-300, log_det, ridges[m], n, G) + handicaps[m]
-                if loss < best[output]:
-                    best[output], chosen[output] = loss, m
-                    for a in range(size):
-                        solutions[output, a] = x[output, a]
-                    for i in range(n):
-                        residuals[output, i] = rest[output, i]
-        if not len(G):
-            solutions = multiply(solutions, B, True)
-        for m in range(len(ridges)):
-            s, kept = deviations[block.shapes[chart], priors[m]], np.empty(0)
+                log_weight = (
+                    -_loss(misfits[output], log_det, ridges[m], n, G, _square(y, output)) - handicaps[m]
+                )
+                shares[output] = 0.0
+                if log_weight > log_totals[output] - _NEGLIGIBLE:
+                    shares[output] = 1 / (1 + np.exp(log_totals[output] - log_weight))
+                    log_totals[output] = log_weight - np.log(shares[output])
+                    counts = True
+            if not counts:
+                continue
+            c = _scaled(x if over_terms else _scaled(multiply(x, B, True), s, True), s, True)
+            kept = _kept_shares(B, s, root, L, ridges[m], wanted[first : first + n], over_terms)
             for output in range(k):
-                if chosen[output] != m:
-                    continue
-                if not len(kept):
-                    kept = _kept_shares(
-                        B, s, root, factors[m], ridges[m], wanted[first : first + n], len(G) > 0
-                    )
-                constant = means[output]
+                new, old = shares[output], 1 - shares[output]
                 for a in range(M):
-                    c = coefficients[chart, output, a + 1] = (
-                        solutions[output, a] * s[a] * (1.0 if len(G) else s[a])
+                    coefficients[chart, output, a + 1] = (
+                        old * coefficients[chart, output, a + 1] + new * c[output, a]
                     )
-                    constant -= c * basis_means[a]
-                coefficients[chart, output, 0] = constant
                 for i in range(n):
-                    held_out[first + i, output] = residuals[output, i] / (kept[i] * root[i])
+                    residual = rest[output, i] / (kept[i] * root[i])
+                    held_out[first + i, output] = old * held_out[first + i, output] + new * residual
+        for output in range(k):
+            constant = means[output]
+            for a in range(M):
+                constant -= coefficients[chart, output, a + 1] * basis_means[a]
+            coefficients[chart, output, 0] = constant
     return coefficients, held_out
+
+
+@kernel
+def _factorise(A: FloatArray, ridge: float, L: FloatArray) -> float:
+    """Set L to the factor of A plus the ridge. Return the log determinant, or infinity if there is no factor."""
+    for a in range(len(A)):
+        for b in range(len(A)):
+            L[a, b] = A[a, b]
+        L[a, a] += ridge
+    if not cholesky(L):
+        return np.inf
+    log_det = 0.0
+    for a in range(len(A)):
+        log_det += 2 * np.log(L[a, a])
+    return log_det
 
 
 @kernel
@@ -295,23 +309,20 @@ def _kept_shares(
     over_terms: bool,
 ) -> FloatArray:
     """Return what divides a residual to give the leave-one-out one: 1 - leverage, or the diagonal of K^-1."""
-    n, count = len(root), 0
+    n, count, picked = len(root), 0, np.empty(len(root), np.uint32)
     for i in range(n):
+        picked[count] = i
         count += wanted[i]
-    rows, shares, at = np.zeros((count, len(L))), np.ones(n), 0
-    for i in range(n):
-        if wanted[i]:
-            if over_terms:
-                for a in range(len(L)):
-                    rows[at, a] = s[a] * B[a, i]
-            else:
-                rows[at, i] = 1.0
-            at += 1
-    substitute(L, rows, False)
-    at = 0
-    for i in range(n):
-        if wanted[i]:
-            constant, square = root[i] * root[i] / n, _square(rows, at)
-            shares[i] = max(1 - constant - square if over_terms else square - constant / (1 + ridge), 1e-12)
-            at += 1
+    columns, squares, shares = np.empty((len(L), count)), np.zeros(count), np.ones(n)
+    for a in range(len(L)):
+        for at in range(count):
+            columns[a, at] = s[a] * B[a, picked[at]] if over_terms else picked[at] == a
+    substitute_columns(L, columns)
+    for a in range(len(L)):
+        for at in range(count):
+            squares[at] += columns[a, at] * columns[a, at]
+    for at in range(count):
+        constant = root[picked[at]] ** 2 / n
+        kept = 1 - constant - squares[at] if over_terms else squares[at] - constant / (1 + ridge)
+        shares[picked[at]] = max(kept, 1e-12)
     return shares

@@ -39,6 +39,12 @@ class Polynomials:
     shapes: IntArray
     coefficients: FloatArray
 
+    @classmethod
+    def constant(cls, value: FloatArray, K: int) -> "Polynomials":
+        """Return one polynomial of `K` coordinates that equals `value`, of shape (k,)."""
+        unused, terms = np.zeros((1, K)), np.zeros((1, 1, 3), np.uint16)
+        return cls(unused, unused, 0.0, terms, np.zeros(1, np.int64), value.reshape(1, -1, 1))
+
     def __getitem__(self, slots: IntArray) -> "Polynomials":
         middles, scales, shapes, coefficients = (
             a[slots] for a in (self.middles, self.scales, self.shapes, self.coefficients)

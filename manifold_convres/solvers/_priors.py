@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._knobs import P
 from .._parallel import kernel
 from .._types import FloatArray, IntArray
 from ._polynomials import MAX_DEGREE, saturate
@@ -23,7 +22,7 @@ from ._polynomials import MAX_DEGREE, saturate
 WARPS = ((0.95, 0.95), (0.0, 1.35))
 SMOOTHNESS = (0.5, 1.0, 1.5, 2.5, 5.0, 12.0, 1000.0)
 THINNEST = 24  # steps; a coordinate that is thinner still is not used
-_STEPS = np.arange(-8, 15)  # half-width over length, of the Gaussian kernels
+_STEPS = np.arange(-16, 15)  # half-width over length, of the Gaussian kernels
 
 
 class Prior(NamedTuple):
@@ -32,12 +31,16 @@ class Prior(NamedTuple):
     smoothness: int
     steps: int
 
+    @property
+    def is_rough(self) -> bool:
+        return SMOOTHNESS[self.smoothness] < 2
+
     def neighbours(self) -> list["Prior"]:
         """The next shorter, longer, rougher and smoother kernels."""
         nu, steps = self
         stride = 1 if nu > 3 else 2
         near = [(nu, steps + stride), (nu, steps - stride), (nu + 1, steps), (nu - 1, steps)]
-        return [Prior(*p) for p in near if 0 <= p[0] < len(SMOOTHNESS) and -6 <= p[1] <= 9]
+        return [Prior(*p) for p in near if 0 <= p[0] < len(SMOOTHNESS) and -14 <= p[1] <= 9]
 
     def widened(self, steps: float) -> "Prior":
         """The same kernel on a wider chart."""
@@ -55,7 +58,7 @@ def choose_terms(shape: tuple[int, ...], count: int, degree: int) -> IntArray:
 
     If `degree` allows fewer, the rest repeat the constant.
     """
-    weights = [1 + steps / 2 / P.wt * 2 for steps in shape if steps < THINNEST]
+    weights = [1 + steps / 2 for steps in shape if steps < THINNEST]
     terms, costs, degrees = [(0, 0, 0)], [0.0], [0]
     waiting = [(weights[0], 0, 0, 1)] if weights and degree else []
     while waiting and len(terms) < count:
@@ -91,7 +94,7 @@ def _gaussian_variances(warp: int) -> FloatArray:
     )
     transform = np.cos(np.outer(np.arange(MAX_DEGREE + 1), angles)) / 128
     transform[0] /= 2
-    frequencies = 2 ** np.arange(-22, 7.5, 1 / 12)
+    frequencies = 2 ** np.arange(-27, 7.5, 1 / 12)
     phases = np.outer(z, frequencies)
     power = (transform @ np.cos(phases)) ** 2 + (transform @ np.sin(phases)) ** 2
     ratio = frequencies[:, None] / 2 ** (np.arange(_STEPS[0] - THINNEST, _STEPS[-1] + 1) / 2)

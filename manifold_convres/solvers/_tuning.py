@@ -1,24 +1,25 @@
 """Choose a level's penalties by empirical Bayes, on a sample of its charts.
 
 The sampled charts score many priors and ridges. The few candidates that explain them best, as a mixture,
-make a menu. Every chart then takes the most probable item, so the penalty adapts from place to place
-without a search in each chart.
+make a menu. Every chart then weighs those alone, so the penalty adapts from place to place without a
+search in each chart.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from .._knobs import P
 from .._parallel import on_threads, split, thread_count
 from .._types import FloatArray
 from ._least_squares import losses
 from ._local import Design
-from ._priors import WARPS, Prior, deviations
+from ._priors import SMOOTHNESS, Prior, deviations
 
 _RIDGES = 10 ** np.arange(-14, 2.6, 0.5)
-_ROUGH = Prior(0, -2)
-_FIRST_GUESSES = [Prior(2, -2), Prior(4, -1), Prior(6, -1)]
+_FIRST_GUESSES = [Prior(2, -2), Prior(4, -1), Prior(6, -1), Prior(6, -5), Prior(6, -12)]
+_SAFE = Prior(0, -2)
+_CAUTIOUS = SMOOTHNESS.index(2.5)
+_MOST_TRIED, _MOST_ITEMS = 12, 6
 
 
 class Menu(NamedTuple):
@@ -30,75 +31,101 @@ class Menu(NamedTuple):
     handicaps: FloatArray
 
 
-def tune(design: Design, finer: Menu | None, dim: int, n_jobs: int | None) -> Menu:
-    """Climb to the best prior from those of the next finer level, then draw up the menu."""
-    tables: list[dict[Prior, FloatArray]] = [{} for _ in WARPS]
-    C, threads = len(design.shapes), thread_count(n_jobs)
+class Search(NamedTuple):
+    """Where to look for a menu."""
 
-    def score(warp: int, priors: list[Prior]) -> Prior:
-        """Score what is new among `priors`, and return the best so far."""
-        if new := [prior for prior in dict.fromkeys(priors) if prior not in tables[warp]]:
-            spread = deviations(design.terms, design.steps, new, warp)
-            groups = split(len(new), -(-len(new) // threads) if C == 1 else len(new))
-            blocks = [design.block(part, warp) for part in split(C, -(-C // threads))]
-            tasks = [
-                (block, np.array(spread[:, group], order="C"), _RIDGES)
-                for block in blocks
-                for group in groups
-            ]
-            found = np.concatenate(on_threads(losses, tasks, n_jobs), axis=2 if C == 1 else 0)
-            tables[warp] |= {prior: found[:, :, i].reshape(-1, len(_RIDGES)) for i, prior in enumerate(new)}
-        return min(tables[warp], key=lambda prior: total(warp, prior))
+    start: Menu | None  # that of the next finer level
+    widening: float  # steps from that level's width to this one's
+    explore: bool  # try more than the start's priors and warp
+    cautious: bool  # nothing much smoother than a thin-plate spline
+    price: float  # the gain in log likelihood per chart for which one more item is worth its arithmetic
 
-    def total(warp: int, prior: Prior) -> float:
-        return tables[warp][prior].min(axis=1).sum()
 
-    def climb(warp: int, best: Prior, budget: int) -> Prior:
-        while len(tables[warp]) < budget and (better := score(warp, best.neighbours())) != best:
-            gain, best = total(warp, best) - total(warp, better), better
-            if gain < P.stop * len(tables[warp][best]) ** 0.5:
-                break
-        return best
+def tune(design: Design, search: Search, n_jobs: int | None) -> Menu:
+    """Climb to the best prior and warp for the charts of `design`, then draw up the menu."""
+    guesses, warp = _FIRST_GUESSES, 0
+    if search.start:
+        leading = [prior for prior in dict.fromkeys(search.start.priors) if prior is not _SAFE][:3]
+        guesses, warp = [prior.widened(search.widening) for prior in leading], search.start.warp
+    scores = _Scores(design, warp, search.cautious, n_jobs)
+    best = scores.add(guesses)
+    if search.explore:
+        best = scores.climb(best, _MOST_TRIED)
+        other = _Scores(design, 1 - warp, search.cautious, n_jobs)
+        # The likelihood counts a chart's rim as much as its middle, where alone it predicts, and where the
+        # even warp resolves rough data better. So that warp gets a start.
+        start = 0.015 * len(design.patches.members) * design.patches.samples.Y.shape[1] * best.is_rough
+        if other.total(other.add([best])) < scores.total(best) + start * (other.warp - warp):
+            scores = other
+            scores.climb(scores.add(guesses), _MOST_TRIED // 2)
 
-    warp = finer.warp if finer else 0
-    guesses = (
-        [prior.widened(4 / dim) for prior in dict.fromkeys(finer.priors[:-1])][:3]
-        if finer
-        else _FIRST_GUESSES
-    )
-    best = climb(warp, score(warp, guesses), P.search)
-    if total(1 - warp, score(1 - warp, [best])) < total(warp, best):
-        warp = 1 - warp
-        climb(warp, score(warp, [best, *guesses]), P.search // 2)
-
-    priors = list(tables[warp])
-    chosen, shares = _mixture(np.concatenate([tables[warp][prior] for prior in priors], axis=1))
+    tried = list(scores.tables)
+    chosen, shares = _mixture(np.concatenate(list(scores.tables.values()), axis=1), search.price)
     items = [
-        (priors[c // len(_RIDGES)], _RIDGES[c % len(_RIDGES)], share)
-        for c, share in zip(chosen, shares, strict=True)
+        (tried[column // len(_RIDGES)], _RIDGES[column % len(_RIDGES)], share)
+        for column, share in zip(chosen, shares, strict=True)
     ]
     # Rounding hides from the scores how far the ridge could fall on exact data; the solve can tell.
     prior, ridge, share = min(items, key=lambda item: item[1])
-    if ridge < 1e-11 and len(design.patches.members) > C * design.terms.shape[1]:
-        items += [(prior, ridge * factor, share) for factor in (1e-3, 1e-6)]
+    if ridge < 1e-11 and len(design.patches.members) > len(design.shapes) * design.terms.shape[1]:
+        items.append((prior, ridge * 1e-4, share))
     # A chart that is unlike any in the sample, say at a lone spike, needs a penalty that cannot overshoot.
-    items.append((_ROUGH, 0.01, 0.1 / C))
-    priors, ridges, shares = zip(*items, strict=True)  # type: ignore[assignment]
-    return Menu(warp, list(priors), np.array(ridges), -P.temper * np.log(shares))
+    if not any(prior.is_rough and ridge > 1e-10 for prior, ridge, _ in items):
+        items.append((_SAFE, 0.01, 0.1 / len(design.shapes)))
+    priors, ridges, frequencies = zip(*items, strict=True)
+    return Menu(scores.warp, list(priors), np.array(ridges), -np.log(frequencies))
 
 
-def _mixture(loss: FloatArray) -> tuple[list[int], FloatArray]:
+class _Scores:
+    """The losses of the priors tried under one warp: for each a table of (charts * outputs, ridges)."""
+
+    def __init__(self, design: Design, warp: int, cautious: bool, n_jobs: int | None) -> None:
+        self.design, self.warp, self.cautious, self.n_jobs = design, warp, cautious, n_jobs
+        self.tables: dict[Prior, FloatArray] = {}
+
+    def total(self, prior: Prior) -> float:
+        return float(self.tables[prior].min(axis=1).sum())
+
+    def add(self, priors: list[Prior]) -> Prior:
+        """Score what is new among `priors`, and return the best so far."""
+        if self.cautious:
+            priors = [Prior(min(smoothness, _CAUTIOUS), steps) for smoothness, steps in priors]
+        if new := [prior for prior in dict.fromkeys(priors) if prior not in self.tables]:
+            design, C, threads = self.design, len(self.design.shapes), thread_count(self.n_jobs)
+            spread = deviations(design.terms, design.steps, new, self.warp)
+            # Threads share out the charts or, if there are few of those, the priors too.
+            groups = split(len(new), -(-len(new) // threads) if C < 4 * threads else len(new))
+            blocks = [design.block(part, self.warp) for part in split(C, -(-C // threads))]
+            tasks = [(block, spread[:, group].copy(), _RIDGES) for block in blocks for group in groups]
+            found = iter(on_threads(losses, tasks, self.n_jobs))
+            table = np.concatenate([np.concatenate([next(found) for _ in groups], axis=2) for _ in blocks])
+            self.tables |= {prior: table[:, :, i].reshape(-1, len(_RIDGES)) for i, prior in enumerate(new)}
+        return min(self.tables, key=self.total)
+
+    def climb(self, best: Prior, budget: int) -> Prior:
+        """Step to better neighbours while the gain stands out from chance."""
+        while len(self.tables) < budget and (better := self.add(best.neighbours())) != best:
+            gain, best = self.total(best) - self.total(better), better
+            if gain < 0.5 * np.sqrt(len(self.tables[best])):
+                break
+        return best
+
+
+def _mixture(loss: FloatArray, price: float) -> tuple[list[int], FloatArray]:
     """Greedily pick the columns, and their shares, that make the rows of a table of losses most likely."""
     regret = np.minimum(loss - loss.min(axis=1, keepdims=True), 300)
-    likelihood = np.exp(-regret)
+    likelihood, prior = np.exp(-regret), np.arange(loss.shape[1]) // len(_RIDGES)
     chosen, shares = [int(regret.sum(axis=0).argmin())], np.ones(1)
-    while len(chosen) < P.menu:
+    while len(chosen) < _MOST_ITEMS:
         gains = np.log(0.8 + 0.2 * likelihood / (likelihood[:, chosen] @ shares)[:, None]).sum(axis=0)
-        if gains.max() < 0.5 + P.gain * len(loss) ** 0.5:
+        # Another ridge for a prior that is already on the menu reuses its matrix, and costs half.
+        cost = price * len(loss) * np.where(np.isin(prior, prior[chosen]), 0.5, 1)
+        gains -= cost + 0.5 + 0.15 * np.sqrt(len(loss))
+        if gains.max() < 0:
             break
         chosen, shares = [*chosen, int(gains.argmax())], np.append(0.8 * shares, 0.2)
         for _ in range(4):
             posterior = likelihood[:, chosen] * shares
             shares = (posterior / posterior.sum(axis=1, keepdims=True)).mean(axis=0)
-    order = [i for i in np.argsort(-shares) if shares[i] * len(loss) > 0.3]
+    order = [i for i in np.argsort(-shares) if shares[i] >= min(0.3 / len(loss), shares.max())]
     return [chosen[i] for i in order], shares[order]

@@ -1,0 +1,52 @@
+"""Two harms that held-out error alone does not prevent: swings between samples, and smeared spikes."""
+
+import numpy as np
+
+from .._types import FloatArray
+from ..atlas import Charts, Level
+from ._local import Samples
+from ._polynomials import Polynomials
+
+_POINTS = 4  # for each of the finest charts
+_MOST_CHARTS = 20_000
+
+
+class Guard:
+    """Points between the samples, each with generous bounds from the targets of the finest chart there.
+
+    On a structured mesh or a grid, a field that varies only across the rows is predicted exactly from the
+    rest of a sample's row, whatever the fit does between rows. These points see what that misses.
+    """
+
+    def __init__(self, samples: Samples, finest: Level) -> None:
+        step = 1 + len(finest.charts) // _MOST_CHARTS
+        centers, patches = finest.charts.centers[::step, None], finest.patches[::step]
+        self.points = ((centers + samples.X[patches[:, -_POINTS:]]) / 2).reshape(-1, samples.X.shape[1])
+        self.middle, self.tolerance = np.empty((2, len(patches), samples.Y.shape[1]))
+        for output, targets in enumerate(samples.Y.T):
+            low, high = targets[patches].min(axis=1), targets[patches].max(axis=1)
+            self.middle[:, output], self.tolerance[:, output] = (low + high) / 2, 0.75 * (high - low)
+        self.per_chart = min(_POINTS, patches.shape[1])
+
+    def overshoots(self, charts: Charts, polynomials: Polynomials) -> FloatArray:
+        """Return the root mean square, (C, k), by which each chart's polynomial leaves the bounds."""
+        rows, which = charts.index.holding(self.points)
+        bumps = charts.bumps(self.points, rows, which)[0]
+        values = polynomials.jets(charts, self.points, rows, which, which, None)[0]
+        near = rows // self.per_chart
+        excess = (np.abs(values - self.middle[near]) - self.tolerance[near]).clip(0)
+        squares = np.stack(
+            [np.bincount(which, bumps * column**2, len(charts)) for column in excess.T], axis=1
+        )
+        return np.sqrt(squares / (np.bincount(which, bumps, len(charts))[:, None] + 1e-300))
+
+
+def without_spikes(samples: Samples) -> Samples:
+    """Take the weight from targets far beyond the bulk, such as a -9999, which wide charts would smear.
+
+    The finest charts still fit them, and get the weight wherever they prove to be part of the function.
+    """
+    X, Y, weights = samples
+    low, high = np.quantile(Y[:: 1 + len(Y) // 5000], [0.02, 0.98], axis=0)
+    spikes = ((np.abs(Y - (low + high) / 2) > 10 * (high - low)) & (high > low)).any(axis=1)
+    return Samples(X, Y, np.where(spikes, 1e-30 * weights, weights))
