@@ -63,12 +63,13 @@ def _two_pieces(z: FloatArray, y: FloatArray, residuals: FloatArray) -> BoolArra
     # Any noise can be split in two by its sign, but not along a border.
     sign = 2.0 * side - 1
     bordered = (sign * (smooth @ _fit(smooth, sign)) > 0).mean(axis=(1, 2)) > 0.9
-    # Beside an outlier the polynomials ring, although one smooth piece fits the patch itself.
+    balanced = np.abs(sign.mean(axis=(1, 2))) < 0.7
+    # An outlier holds nearly all the error of its patch. Next door it makes the polynomials ring, although
+    # one smooth piece fits there.
     error, whole = squares.mean(axis=1), ((y - smooth @ _fit(smooth, y)) ** 2).mean(axis=(1, 2))
-    # And the outlier is no piece: each side needs several samples at which the two pieces really differ.
-    distinct = (beyond - without) ** 2 > 0.25 * whole[:, None, None]
-    balanced = np.minimum((distinct & side).mean(axis=(1, 2)), (distinct & ~side).mean(axis=(1, 2))) > 0.13
-    return (bordered & balanced & (left < 0.4 * error) & (whole > 0.3 * error)).reshape(2, C).any(axis=0)
+    others = np.sort(squares, axis=1)[:, : -min(d, 2)].sum(axis=1)
+    outlier = (others < 0.1 * m * error) | (whole < 0.3 * error)
+    return (bordered & balanced & ~outlier & (left < 0.4 * error)).reshape(2, C).any(axis=0)
 
 
 def _fit(design: FloatArray, y: FloatArray) -> FloatArray:
