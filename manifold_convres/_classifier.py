@@ -13,7 +13,7 @@ from sklearn.utils.validation import column_or_1d
 
 from ._estimator import AtlasEstimator
 from ._types import FloatArray, IntArray
-from ._validation import check_weights, refuse_masked
+from ._validation import all_or_nothing, check_weights, refuse_masked
 
 _MOST_SCORES = 2**28  # samples times classes
 _CALIBRATED_ON = 2**18  # of those
@@ -51,6 +51,7 @@ class ManifoldClassifier(ClassifierMixin, AtlasEstimator):
 
     _estimator_kind = "classifier"
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit labels `y`, (n,), at points `X`, (n, D). A weight counts as that many copies of its sample."""
         geometry, X = self._check_fit(X)

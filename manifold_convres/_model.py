@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from . import _jets
-from ._parallel import kernel, on_workers, split, thread_count
+from ._parallel import has_remote_workers, kernel, on_threads, on_workers, split, thread_count
 from ._types import FloatArray
 from .atlas import Cover
 from .solvers import Layer, Networks, Samples, blend, construct_layers, saturate
@@ -41,8 +41,23 @@ class Model:
         rows = 1 if directions is None else directions.shape[1] + 2
         largest = min(65_536, 2**21 / (rows * (X.shape[1] + 8 * len(self.scale))))
         parts = split(len(X), min(largest, max(1000, len(X) / thread_count(n_jobs) + 1)))
+        if len(parts) > 1 and has_remote_workers():
+            return self._jets_remotely(X, directions, parts, n_jobs)
         tasks = [(X[part], None if directions is None else directions[part]) for part in parts]
-        return np.concatenate(on_workers(self._jets, tasks, n_jobs), axis=1)
+        return np.concatenate(on_threads(self._jets, tasks, n_jobs), axis=1)
+
+    def _jets_remotely(
+        self, X: FloatArray, directions: FloatArray | None, parts: list[slice], n_jobs: int | None
+    ) -> FloatArray:
+        """Cut the points into slabs, and send with each only the charts that reach into it."""
+        axis = np.ptp(X, axis=0).argmax()
+        order, tasks = np.argsort(X[:, axis]), []
+        for part in parts:
+            rows = order[part]
+            layers = [layer.within(axis, *X[rows[[0, -1]], axis]) for layer in self.layers]
+            local = replace(self, layers=[layer for layer in layers if layer.gates.any()])
+            tasks.append((local, X[rows], None if directions is None else directions[rows]))
+        return np.concatenate(on_workers(Model._jets, tasks, n_jobs), axis=1)[:, np.argsort(order)]
 
     def _jets(self, X: FloatArray, directions: FloatArray | None) -> FloatArray:
         # Writable C arrays are the one signature that the kernels are compiled for.

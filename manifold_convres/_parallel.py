@@ -27,6 +27,7 @@ class _Blas:
         self.libraries = ThreadpoolController().select(user_api="blas")
         self.lock = threading.Lock()
         self.claims = 0
+        self.limit: Any = None
         self.allowed = self.cores = joblib.cpu_count()
 
     def threads(self) -> int:
@@ -45,7 +46,7 @@ def serial_blas() -> Iterator[None]:
     with blas.lock:
         if not blas.claims:
             blas.threads()
-            blas.limit = blas.libraries.limit(limits=1)  # type: ignore[attr-defined]
+            blas.limit = blas.libraries.limit(limits=1)
         blas.claims += 1
     try:
         yield
@@ -53,14 +54,17 @@ def serial_blas() -> Iterator[None]:
         with blas.lock:
             blas.claims -= 1
             if not blas.claims:
-                blas.limit.restore_original_limits()  # type: ignore[attr-defined]
+                blas.limit.restore_original_limits()
 
 
 def thread_count(n_jobs: int | None) -> int:
     """Resolve `n_jobs`: None is every core that threadpoolctl and joblib allow, -1 is every core."""
     blas = _blas()
-    with blas.lock:
-        return blas.threads() if n_jobs is None else n_jobs if n_jobs > 0 else max(1, blas.cores + 1 + n_jobs)
+    if n_jobs is None:
+        with blas.lock:
+            allowed = blas.threads()
+        return min(allowed, thread_count(joblib.parallel.get_active_backend()[1] or -1))
+    return n_jobs if n_jobs > 0 else max(1, blas.cores + 1 + n_jobs)
 
 
 def split(count: int, size: float) -> list[slice]:
@@ -80,11 +84,16 @@ def on_threads(
         return _collect(pool.map(lambda task: function(*task), tasks), len(tasks), label)
 
 
+def has_remote_workers() -> bool:
+    """Whether `joblib.parallel_config` has chosen a backend that runs tasks in other processes."""
+    return not getattr(joblib.parallel.get_active_backend(prefer="threads")[0], "uses_threads", False)
+
+
 def on_workers(
     function: Callable[..., Result], tasks: Tasks, n_jobs: int | None, label: str = ""
 ) -> list[Result]:
     """Like `on_threads`, but on the workers of `joblib.parallel_config(backend=...)` if one is active."""
-    if len(tasks) < 2 or joblib.parallel.get_active_backend(prefer="threads")[0].uses_threads:
+    if len(tasks) < 2 or not has_remote_workers():
         return on_threads(function, tasks, n_jobs, label)
     calls = (joblib.delayed(_remotely)(function, task) for task in tasks)
     return _collect(joblib.Parallel(n_jobs or -1, return_as="generator")(calls), len(tasks), label)

@@ -8,7 +8,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from ._estimator import AtlasEstimator
 from ._types import FloatArray
-from ._validation import check_targets, check_weights
+from ._validation import all_or_nothing, check_targets, check_weights
 from .manifolds import Geometry
 
 
@@ -70,6 +70,7 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
 
     _estimator_kind = "regressor"
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit targets `y`, (n,) or (n, k), at points `X`, (n, D). A weight is an inverse noise variance."""
         geometry, X = self._check_fit(X)

@@ -67,7 +67,7 @@ class Evidence:
 
     @cached_property
     def _calibration(self) -> tuple[FloatArray, FloatArray, FloatArray]:
-        """The factor that makes 95% intervals hold, the typical slope per unit of spread, and the variance."""
+        """The factor that makes 95% intervals hold, the typical slope over the spread, and the variance."""
         n, k = self.squared_errors.shape
         if n < 3:
             return np.ones(k), np.ones(k), self.model.scale**2

@@ -1,7 +1,9 @@
 """Checks on what users pass in."""
 
+from collections.abc import Callable
+from functools import wraps
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from sklearn.utils import check_array, check_scalar
@@ -10,9 +12,26 @@ from sklearn.utils.validation import validate_data
 from ._types import FloatArray
 from .manifolds import Geometry
 
+Method = TypeVar("Method", bound=Callable[..., Any])
+
 MAX_SAMPLES = 100_000_000
 MAX_COLUMNS = 100_000
 _LARGEST = 1e140  # squared distances must not overflow
+
+
+def all_or_nothing(fit: Method) -> Method:
+    """Make a `fit` that fails, or is interrupted, leave the estimator as it was."""
+
+    @wraps(fit)
+    def guarded(self: Any, *args: Any, **kwargs: Any) -> Any:
+        before = vars(self).copy()
+        try:
+            return fit(self, *args, **kwargs)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    return cast(Method, guarded)
 
 
 def check_atlas_parameters(estimator: Any) -> None:
@@ -34,7 +53,7 @@ def check_points(estimator: Any, geometry: Geometry, X: Any, reset: bool) -> Flo
     """Return `X` as finite float64 rows; record its columns if `reset`, or else compare them."""
     refuse_masked(X, "X")
     X = geometry.flatten(X)
-    shape = getattr(X, "shape", ())
+    shape: tuple[int, ...] = getattr(X, "shape", ())
     if reset and len(shape) == 2 and (shape[0] > MAX_SAMPLES or shape[1] > MAX_COLUMNS):
         raise ValueError(
             f"X has shape {shape}; the limits are {MAX_SAMPLES:,} rows and {MAX_COLUMNS:,} columns."

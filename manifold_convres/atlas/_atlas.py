@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._parallel import serial_blas
 from .._types import FloatArray
-from .._validation import check_atlas_parameters, check_points
+from .._validation import all_or_nothing, check_atlas_parameters, check_points
 from ..manifolds import Geometry, as_geometry
 from ._charts import FULL_COVER, Charts, normaliser
 from ._cover import cover
@@ -59,6 +59,7 @@ class Atlas(BaseEstimator):
     n_jobs: int | None = None
     random_state: Any = 0
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Cover the points `X`, of shape (n, D). `y` is ignored."""
         check_atlas_parameters(self)
@@ -79,18 +80,17 @@ class Atlas(BaseEstimator):
 
     def _embed(self, X: Any) -> FloatArray:
         check_is_fitted(self)
-        return np.require(
-            self._geometry.embed(check_points(self, self._geometry, X, reset=False)), None, "CW"
-        )
+        X = check_points(self, self._geometry, X, reset=False)
+        return np.require(self._geometry.embed(X), np.float64, ["C", "W"])
 
     def partition_of_unity(self, X: Any) -> sparse.csr_matrix:
-        """Return the weight of every chart at every point, as a sparse (n, C) matrix whose rows sum to one."""
+        """Return every chart's weight at every point: a sparse (n, C) matrix whose rows sum to one."""
         points = self._embed(X)
         left, active, blocks = np.ones(len(points)), np.arange(len(points)), []
         for level in self.levels_:
             rows, charts = level.index.holding(here := points[active])
             bumps = level.bumps(here, rows, charts)[0]
-            total = np.bincount(rows, bumps, len(active))
+            total = np.bincount(rows, bumps, len(active)).astype(float)
             share = left * normaliser(total[None])[0]
             blocks.append(
                 sparse.csr_matrix((share[rows] * bumps, (active[rows], charts)), (len(points), len(level)))

@@ -92,7 +92,9 @@ class Charts:
 
 
 def normaliser(total: FloatArray) -> FloatArray:
-    r"""Return the jet of :math:`q = 1 / (S + \tau \max(0, 1 - S / \tau)^3 / 3)` from that of :math:`S = \sum b_i`.
+    r"""Return the jet of q from that of :math:`S = \sum_i b_i`, where :math:`\tau` is `FULL_COVER`.
+
+    .. math:: q = 1 / (S + \tau \max(0, 1 - S / \tau)^3 / 3)
 
     A level's pieces of the partition are :math:`q\,b_i`. They sum to one where :math:`S \ge \tau`, and
     fade smoothly, in favour of coarser levels, where the level ends.

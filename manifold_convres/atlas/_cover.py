@@ -9,13 +9,13 @@ from .._parallel import kernel, on_threads, split
 from .._types import BoolArray, FloatArray, IntArray
 from ._charts import Charts
 from ._dimension import estimate_dimension
-from ._frames import chart_frames, principal_axes
+from ._frames import MOST_NARROWING, chart_frames, principal_axes
 from ._neighbours import Neighbours
 from ._search import BallIndex
 
 _FINEST = 36  # samples in a chart of the finest level, on a curve or a surface
 _GROWTH = 3  # from one level to the next
-_SUPPORTED, _COVERED = 0.4, 0.19  # the shares of a chart's samples in its r/2 ball, and well inside that
+_SUPPORTED, _COVERED = 0.43, 0.24  # the shares of a chart's samples in its r/2 ball, and well inside that
 _MOST_COORDINATES = 512
 
 
@@ -69,6 +69,9 @@ def cover(
     while size < 0.7 * n:
         levels.append(_Scale(everything, rank, size, dim, n_jobs).level())
         size *= _GROWTH
+    # Only the finest charts need follow a track round its bends. Wider ones would bulge far to its sides.
+    for level in levels[1:]:
+        level.charts.narrowing[level.charts.narrowing > 0] = MOST_NARROWING
     return Cover(dim, [*levels, _whole(X, np.flatnonzero(rank < 4096).astype(np.int32), dim)])
 
 
@@ -80,7 +83,7 @@ class _Scale:
     ) -> None:
         n = len(rank)
         self.size, self.dim, self.n_jobs = size, dim, n_jobs
-        self.k = min(size, max(64, 24 * dim, min(size * 4000 // n, 400)))
+        self.k = min(size, max(20 * max(dim, 2), min(size * 4000 // n, 400)))
         self.kept = np.flatnonzero(rank < n * self.k / size).astype(np.int32)
         self.order = rank[self.kept].argsort()
         self.neighbours = (

@@ -10,7 +10,7 @@ _MOST_NORMALS = 6
 _FLAT = 0.03  # heights below this share of a patch's width are ignored
 _TRACK_SAMPLES = 12  # fewer could line up by chance
 _STRAIGHT = 0.92  # the squared variances over their squared sum: one on a line, a half on a disc
-_MOST_NARROWING = 2500.0
+MOST_NARROWING = 2500.0
 
 
 def principal_axes(centred: FloatArray, count: int) -> FloatArray:
@@ -78,13 +78,13 @@ def _tracks(offsets: FloatArray, frames: FloatArray, dim: int) -> tuple[IntArray
     aside = square - np.einsum("CkD,CD->Ck", offsets[tracks], turned[:, 0]) ** 2
     # A bending track leaves the line with the square of the distance.
     at_rim = aside.max(axis=1) / np.minimum(square.max(axis=1), 1) ** 2
-    return tracks, turned, 1 / np.maximum(3 * at_rim, 1 / _MOST_NARROWING)
+    return tracks, turned, 1 / np.maximum(3 * at_rim, 1 / MOST_NARROWING)
 
 
 def _unexplained(tangent: FloatArray, heights: FloatArray) -> FloatArray:
     """Root mean square, (C, h), of heights (C, h, k) about a polynomial of tangent coordinates (C, d, k)."""
     C, dim, k = tangent.shape
-    powers = {(): np.ones((C, k))}
+    powers: dict[tuple[int, ...], FloatArray] = {(): np.ones((C, k))}
     for degree in (1, 2, 3):
         factors = list(combinations_with_replacement(range(dim), degree))
         if 2 * (len(powers) + len(factors)) > k:

@@ -48,6 +48,13 @@ class Layer:
         everywhere[which] = gates
         return cls(charts, everywhere, pieces if gates.all() else pieces[np.flatnonzero(gates)])
 
+    def within(self, axis: int, low: float, high: float) -> "Layer":
+        """Return the part of the layer that reaches the slab from `low` to `high` along a coordinate axis."""
+        middles, supports = self.charts.centers[:, axis], self.charts.radii / 2
+        near = np.flatnonzero((middles + supports >= low) & (middles - supports <= high))
+        gates = self.gates[near]
+        return Layer(self.charts[near], gates, self.pieces[self.slots[near[gates > 0]]])
+
     def check(self, D: int, k: int) -> None:
         """Raise ValueError unless the arrays describe a layer of `k` outputs in `D` dimensions."""
         self.charts.check(D)

@@ -82,8 +82,10 @@ def _climb(solver: LevelSolver, finest_only: bool) -> list[_Trial]:
         coarse, known = fit.residuals()
         beaten = False
         if trials:
-            share = stack(fit.patches, fine, coarse, fine_known & known)[1]
-            beaten, trials[-1] = share > 0.5, replace(trials[-1], rival=share > 1 / 3)
+            gates = stack(fit.patches, fine, coarse, fine_known & known)[0]
+            # A large fit pays for a coarser level only if that is clearly better in many places.
+            beaten = bool(gates.mean() > 0.5 if small else np.mean(gates < 0.3) < 0.3)
+            trials[-1] = replace(trials[-1], rival=bool(beaten or np.mean(gates > 0.5) > 0.3))
             # Charts along tracks leave the space between them to coarser ones, however well they do.
             if beaten and not small and not trials[-1].level.on_tracks:
                 break
@@ -110,7 +112,8 @@ def _fallbacks(solver: LevelSolver, levels: list[Level], menu: Menu) -> list[Lay
     layers = []
     for level in levels:
         every = np.arange(len(level.charts))
-        menu = solver.tune(level, every[:: 1 + len(every) // 6], menu, thin=True)
+        remote = level is not levels[0] or len(every) == 1
+        menu = solver.tune(level, every[:: 1 + len(every) // 6], menu, thin=True, remote=remote)
         polynomials = solver.fit(level, every, menu, thin=True).polynomials
         layers.append(Layer(level.charts, np.ones(len(every)), polynomials))
     infinite = solver.cover.charts[-1]

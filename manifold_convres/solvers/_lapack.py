@@ -33,8 +33,7 @@ _dsyrk, _dtrsm, _dgemm = (
 _dpotrf, _dsytrd = _routine("lapack", "dpotrf", 5), _routine("lapack", "dsytrd", 10)
 
 
-@intrinsic
-def _at(_: Any, value: Any) -> Any:
+def _by_reference(_: Any, value: Any) -> Any:
     """Pass a number by reference, as Fortran expects: a double, or else a C int."""
     kind = types.float64 if isinstance(value, types.Float) else types.int32
 
@@ -43,6 +42,9 @@ def _at(_: Any, value: Any) -> Any:
         return builder.bitcast(slot, cgutils.voidptr_t)
 
     return types.voidptr(value), generate
+
+
+_at: Any = intrinsic(_by_reference)
 
 
 @kernel

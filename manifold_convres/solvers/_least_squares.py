@@ -177,30 +177,46 @@ def losses(block: Block, deviations: FloatArray, ridges: FloatArray) -> FloatArr
         B, y, _, _, root = _design(block, chart)
         G, right = _normal_equations(B, y)
         n, size = len(root), right.shape[1]
-        A, pivots = np.zeros((size, size)), np.empty(size)
+        A = np.zeros((size, size))
         for prior in range(n_priors):
             s = deviations[block.shapes[chart], prior]
             _system(B, G, s, root, A)
             v = _scaled(right, s, len(G) > 0)
-            bands = tridiagonalise(A, v)
-            for r in range(len(ridges)):
-                log_det = 0.0
-                for a in range(size):
-                    pivots[a] = bands[0, a] + ridges[r] - (bands[1, a - 1] ** 2 / pivots[a - 1] if a else 0.0)
-                    log_det += np.log(pivots[a])
-                for output in range(k):
-                    total, misfit, x = _square(y, output), 0.0, 0.0
-                    for a in range(size):
-                        x = v[output, a] - (bands[1, a - 1] / pivots[a - 1] * x if a else 0.0)
-                        misfit += x * x / pivots[a]
+            log_dets, misfits = _eliminate(tridiagonalise(A, v), v, ridges)
+            for output in range(k):
+                total = _square(y, output)
+                for r in range(len(ridges) if total > 1e-26 * n else 0):
+                    misfit = misfits[output, r]
                     if len(G):  # the difference cancels, so it cannot be trusted below rounding
                         misfit = max(total - misfit, 1e-15 * total) / ridges[r]
-                    if total > 1e-26 * n:
-                        loss = _loss(misfit, log_det, ridges[r], n, G, total)
-                        out[chart, output, prior, r] = (
-                            loss if loss == loss and ridges[r] > 2e-16 * n else 1e30
-                        )
+                    loss = _loss(misfit, log_dets[r], ridges[r], n, G, total)
+                    out[chart, output, prior, r] = (
+                        loss if np.isfinite(loss) and ridges[r] > 2e-16 * n else 1e30
+                    )
     return out
+
+
+@kernel
+def _eliminate(bands: FloatArray, v: FloatArray, ridges: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return log det(T + ridge), (ridges,), and v' (T + ridge)^-1 v, (k, ridges), for tridiagonal T."""
+    R, size = len(ridges), v.shape[1]
+    log_dets, products, inverses = np.zeros(R), np.ones(R), np.zeros(R)
+    ratios, x, squares = np.empty(R), np.zeros((len(v), R)), np.zeros((len(v), R))
+    for a in range(size):
+        diagonal, coupling = bands[0, a], bands[1, a - 1]  # the last coupling is zero, and serves a = 0
+        for r in range(R):
+            ratios[r] = coupling * inverses[r]
+            pivot = max(diagonal + ridges[r] - coupling * ratios[r], 0.0)
+            inverses[r] = 1 / pivot
+            products[r] *= pivot
+        for output in range(len(v)):
+            for r in range(R):
+                x[output, r] = v[output, a] - ratios[r] * x[output, r]
+                squares[output, r] += x[output, r] * x[output, r] * inverses[r]
+        if a % 16 == 15 or a == size - 1:  # sixteen pivots cannot underflow, and share one logarithm
+            for r in range(R):
+                log_dets[r], products[r] = log_dets[r] + np.log(products[r]), 1.0
+    return log_dets, squares
 
 
 @kernel
@@ -285,7 +301,7 @@ def solve(
 
 @kernel
 def _factorise(A: FloatArray, ridge: float, L: FloatArray) -> float:
-    """Set L to the factor of A plus the ridge. Return the log determinant, or infinity if there is no factor."""
+    """Set L to the factor of A plus the ridge. Return the log determinant, or infinity on failure."""
     for a in range(len(A)):
         for b in range(len(A)):
             L[a, b] = A[a, b]

@@ -42,7 +42,7 @@ class Fit(NamedTuple):
         n = len(self.patches.samples.X)
         weights = self.bumps if gates is None else self.bumps * gates[self.owners]
         weighted = [np.bincount(self.rows, weights * column, n) for column in self.held_out.T]
-        return np.bincount(self.rows, weights, n), np.stack(weighted, axis=1)
+        return np.bincount(self.rows, weights, n).astype(float), np.stack(weighted, axis=1)
 
     def residuals(self) -> tuple[FloatArray, BoolArray]:
         """Return the blended residuals, (n, k), and where they are known."""
@@ -73,8 +73,8 @@ class LevelSolver:
         """Sample charts where `residuals` are `known`, half of them where those are large."""
         X, n_terms = self.samples.X, self._n_terms(level)
         cost = min(level.size, n_terms) ** 2 * (n_terms + level.size / 8) + 20 * level.size * n_terms
-        affordable = _PROBE_BUDGET * max(1, len(X) / _LARGE) / cost
-        count = int(np.clip(affordable, 3, min(4 * len(X) / level.size + 1, 256)))
+        affordable = _PROBE_BUDGET * max(1, len(X) / _LARGE / 2) / cost
+        count = int(np.clip(affordable, 3, min(4 * len(X) / level.size + 1, 128)))
         errors = (residuals[known] ** 2).sum(axis=1) + 1e-300
         chances = 1 + errors / errors.mean()
         sites = X[np.random.default_rng(0).choice(np.flatnonzero(known), count, p=chances / chances.sum())]
@@ -82,14 +82,18 @@ class LevelSolver:
         order = np.lexsort((-level.charts.bumps(sites, rows, charts)[0], rows))
         return np.unique(charts[order][np.diff(rows[order], prepend=-1) > 0] if len(rows) else [0])
 
-    def tune(self, level: Level, probes: IntArray, finer: Menu | None, thin: bool = False) -> Menu:
-        """Draw up the level's menu on the charts `probes`, starting from that of the next `finer` level."""
+    def tune(
+        self, level: Level, probes: IntArray, finer: Menu | None, thin: bool = False, remote: bool = False
+    ) -> Menu:
+        """Draw up the level's menu on the charts `probes`, starting from that of the next `finer` level.
+
+        A `remote` level serves only far from the samples.
+        """
         search = Search(
             start=finer,
             widening=3 / self.cover.dim,
-            explore=not thin,
             # Along a track the data may look as smooth as they like. That says nothing of the way across.
-            cautious=finer is not None and self.cover.levels[0].on_tracks,
+            cautious=remote or (finer is not None and self.cover.levels[0].on_tracks),
             price=(2.0 if thin else 0.4) * min(1, len(self.samples.X) / _LARGE),
         )
         samples = self._samples(level)._replace(Y=self._tuned_targets)
@@ -135,7 +139,7 @@ class LevelSolver:
         return self.samples if level is self.cover.levels[0] else self.tame
 
     def _design(self, samples: Samples, level: Level, which: IntArray, thin: bool) -> Design:
-        most = max(32, 20_000 // len(level.charts)) if thin else MOST_SAMPLES
+        most = int(np.clip(12_000 // len(level.charts), 32, 2000)) if thin else MOST_SAMPLES
         n_terms = min(int(1.4 * most), _FEWEST_TERMS) if thin else self._n_terms(level)
         patches = Patches.gather(samples, level, which, self.n_jobs, most)
         return Design(patches, n_terms, self.degree, self.cover.dim)
@@ -154,7 +158,7 @@ class LevelSolver:
 def _solve_block(
     block: Block, charts: Charts, first: int, candidates: tuple[np.ndarray, ...]
 ) -> tuple[np.ndarray, ...]:
-    """Return coefficients, and for each member in its chart's support: its place, chart, bump and residual."""
+    """Return coefficients, and the place, chart, bump and residual of each member inside its support."""
     owners = np.arange(len(charts), dtype=np.int32).repeat(np.diff(block.starts))
     bumps = charts.bumps(block.X, block.members, owners)[0]
     coefficients, held_out = solve(block, bumps > 0, *candidates)

@@ -63,10 +63,6 @@ class Patches:
             samples, charts, (keys % n).astype(np.int32), keys.searchsorted(np.arange(len(which) + 1) * n)
         )
 
-    def span(self, part: slice) -> slice:
-        """Return the stretch of `members` that belongs to a stretch of charts."""
-        return slice(self.starts[part.start], self.starts[part.stop])
-
     def parts(self, members: float) -> list[slice]:
         """Cut the charts into stretches of about so many members."""
         return split(len(self.charts), members * len(self.charts) / max(1, len(self.members)))
@@ -98,11 +94,12 @@ class Design:
         """Return what the kernels need to fit a stretch of the charts."""
         patches, (knee, edge) = self.patches, WARPS[warp]
         starts = patches.starts[part.start : part.stop + 1]
-        members = patches.members[patches.span(part)], starts - starts[0]
-        boxes = self.middles[part], edge / self.widths[part], self.shapes[part], self.terms, knee
+        X, Y, weights = patches.samples
         return Block(
-            *patches.samples, *members, patches.charts.centers[part], patches.charts.frames[part], *boxes
-        )
+            X, Y, weights, patches.members[starts[0] : starts[-1]], starts - starts[0],
+            patches.charts.centers[part], patches.charts.frames[part],
+            self.middles[part], edge / self.widths[part], self.shapes[part], self.terms, knee,
+        )  # fmt: skip
 
     def polynomials(self, warp: int, coefficients: FloatArray) -> Polynomials:
         knee, edge = WARPS[warp]

@@ -16,8 +16,8 @@ _STRIDE = MAX_DEGREE + 1
 class Polynomials:
     r"""Chebyshev polynomials of `k` outputs on `A` charts.
 
-    Chart a has the coordinates :math:`u_j = h((V_j \cdot (x - c) - m_j)\, s_j)`, where h is `saturate`. Term 0
-    is the constant. Every later term is an earlier one, its parent, times one factor :math:`T_p(u_j)`.
+    Chart a has the coordinates :math:`u_j = h((V_j \cdot (x - c) - m_j)\, s_j)`, where h is `saturate`.
+    Term 0 is the constant. Every later term is an earlier one, its parent, times a factor :math:`T_p(u_j)`.
 
     Attributes
     ----------
@@ -46,10 +46,8 @@ class Polynomials:
         return cls(unused, unused, 0.0, terms, np.zeros(1, np.int64), value.reshape(1, -1, 1))
 
     def __getitem__(self, slots: IntArray) -> "Polynomials":
-        middles, scales, shapes, coefficients = (
-            a[slots] for a in (self.middles, self.scales, self.shapes, self.coefficients)
-        )
-        return Polynomials(middles, scales, self.knee, self.terms, shapes, coefficients)
+        boxes = self.middles[slots], self.scales[slots], self.knee
+        return Polynomials(*boxes, self.terms, self.shapes[slots], self.coefficients[slots])
 
     def check(self, count: int, K: int, k: int) -> None:
         """Raise ValueError unless there are `count` polynomials, of `K` coordinates and `k` outputs."""
@@ -89,13 +87,14 @@ def saturate(t: float, knee: float) -> tuple[float, float, float]:
     :math:`w = 3 (1 - a) / 2`. It is 1 beyond, and odd.
     """
     width = 1.5 * (1 - knee)
-    size = min(abs(t), knee + width)
-    past = max(size - knee, 0.0) / width
     sign = 1.0 if t > 0 else -1.0
+    if abs(t) >= knee + width:
+        return sign, 0.0, 0.0
+    past = max(abs(t) - knee, 0.0) / width
     return (
-        sign * (size - width / 3 * past * past * past),
+        sign * (abs(t) - width / 3 * past * past * past),
         1 - past * past,
-        -2 * sign * past / width * (past < 1),
+        -2 * sign * past / width,
     )
 
 

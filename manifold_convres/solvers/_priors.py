@@ -83,7 +83,7 @@ def deviations(terms: IntArray, shapes: IntArray, priors: list[Prior], warp: int
 
 @cache
 def _gaussian_variances(warp: int) -> FloatArray:
-    """Return variances, (degree, steps), as the mean over the kernel's spectrum of a wave's squared coefficients."""
+    """Return variances, (degree, steps): a wave's squared coefficients, averaged over the spectrum."""
     knee, edge = WARPS[warp]
     angles = (np.arange(256) + 0.5) * np.pi / 256
     t = np.linspace(-edge, edge, 513)

@@ -19,6 +19,7 @@ _RIDGES = 10 ** np.arange(-14, 2.6, 0.5)
 _FIRST_GUESSES = [Prior(2, -2), Prior(4, -1), Prior(6, -1), Prior(6, -5), Prior(6, -12)]
 _SAFE = Prior(0, -2)
 _CAUTIOUS = SMOOTHNESS.index(2.5)
+_CAUTIOUS_RIDGE = 1e-8
 _MOST_TRIED, _MOST_ITEMS = 12, 6
 
 
@@ -36,7 +37,6 @@ class Search(NamedTuple):
 
     start: Menu | None  # that of the next finer level
     widening: float  # steps from that level's width to this one's
-    explore: bool  # try more than the start's priors and warp
     cautious: bool  # nothing much smoother than a thin-plate spline
     price: float  # the gain in log likelihood per chart for which one more item is worth its arithmetic
 
@@ -48,16 +48,14 @@ def tune(design: Design, search: Search, n_jobs: int | None) -> Menu:
         leading = [prior for prior in dict.fromkeys(search.start.priors) if prior is not _SAFE][:3]
         guesses, warp = [prior.widened(search.widening) for prior in leading], search.start.warp
     scores = _Scores(design, warp, search.cautious, n_jobs)
-    best = scores.add(guesses)
-    if search.explore:
-        best = scores.climb(best, _MOST_TRIED)
-        other = _Scores(design, 1 - warp, search.cautious, n_jobs)
-        # The likelihood counts a chart's rim as much as its middle, where alone it predicts, and where the
-        # even warp resolves rough data better. So that warp gets a start.
-        start = 0.015 * len(design.patches.members) * design.patches.samples.Y.shape[1] * best.is_rough
-        if other.total(other.add([best])) < scores.total(best) + start * (other.warp - warp):
-            scores = other
-            scores.climb(scores.add(guesses), _MOST_TRIED // 2)
+    best = scores.climb(scores.add(guesses), _MOST_TRIED)
+    other = _Scores(design, 1 - warp, search.cautious, n_jobs)
+    # The likelihood counts a chart's rim as much as its middle, where alone it predicts, and where the
+    # even warp resolves rough data better. So that warp gets a start.
+    start = 0.015 * len(design.patches.members) * design.patches.samples.Y.shape[1] * best.is_rough
+    if other.total(other.add([best])) < scores.total(best) + start * (other.warp - warp):
+        scores = other
+        scores.climb(scores.add(guesses), _MOST_TRIED // 2)
 
     tried = list(scores.tables)
     chosen, shares = _mixture(np.concatenate(list(scores.tables.values()), axis=1), search.price)
@@ -99,6 +97,8 @@ class _Scores:
             tasks = [(block, spread[:, group].copy(), _RIDGES) for block in blocks for group in groups]
             found = iter(on_threads(losses, tasks, self.n_jobs))
             table = np.concatenate([np.concatenate([next(found) for _ in groups], axis=2) for _ in blocks])
+            if self.cautious:
+                table[..., _RIDGES < _CAUTIOUS_RIDGE] = 1e30
             self.tables |= {prior: table[:, :, i].reshape(-1, len(_RIDGES)) for i, prior in enumerate(new)}
         return min(self.tables, key=self.total)
 
