@@ -48,7 +48,7 @@ def construct_layers(
 
     fit = top.fit if top.whole else solver.fit(top.level, np.arange(len(top.level.charts)), top.menu)
     layers = [Layer(top.level.charts, np.ones(len(fit.which)), fit.polynomials)]
-    layers += _fallbacks(solver, cover.levels[len(finer) + 1 :], top.menu)
+    layers += _fallbacks(solver, cover.levels[len(finer) + 1 :], (top.level, top.menu))
     residuals, known = fit.residuals()
     residuals[~known] = Y[~known] - blend(layers, X[~known])[0]
 
@@ -60,7 +60,7 @@ def construct_layers(
                 continue
             fit = solver.fit(trial.level, which, trial.menu)
         own, known = fit.residuals()
-        gates = stack(fit.patches, own, residuals, known)[0]
+        gates = stack(fit.patches, own, residuals, known)
         if gates.any():
             layers.insert(0, Layer.gated(charts, fit.which, gates, fit.polynomials))
             total = fit.sums()[0] if len(fit.which) == len(charts) else charts.total(X)
@@ -77,20 +77,20 @@ def _climb(solver: LevelSolver, finest_only: bool) -> list[_Trial]:
     fine, fine_known = np.ones_like(Y), np.ones(len(Y), dtype=bool)
     for level in solver.cover.levels:
         probes = solver.probes(level, fine, fine_known)
-        menu = solver.tune(level, probes, trials[-1].menu if trials else None)
+        menu = solver.tune(level, probes, (trials[-1].level, trials[-1].menu) if trials else None)
         fit = solver.fit(level, np.arange(len(level.charts)) if small else probes, menu)
         coarse, known = fit.residuals()
         beaten = False
         if trials:
-            gates = stack(fit.patches, fine, coarse, fine_known & known)[0]
+            gates = stack(fit.patches, fine, coarse, fine_known & known)
             # A large fit pays for a coarser level only if that is clearly better in many places.
             beaten = bool(gates.mean() > 0.5 if small else np.mean(gates < 0.3) < 0.3)
             trials[-1] = replace(trials[-1], rival=bool(beaten or np.mean(gates > 0.5) > 0.3))
-            # Charts along tracks leave the space between them to coarser ones, however well they do.
-            if beaten and not small and not trials[-1].level.on_tracks:
+            if beaten and not (small or trials[-1].level.on_tracks):
                 break
         trials.append(_Trial(level, menu, fit))
-        exact = not known.any() or np.mean(coarse[known] ** 2) < _EXACT**2
+        exact = known.any() and np.mean(coarse[known] ** 2) < _EXACT**2
+        # Charts along tracks leave the space between them to coarser ones, however well they do.
         if finest_only or ((beaten or exact) and not level.on_tracks):
             break
         if known.any():
@@ -107,13 +107,14 @@ def _suspects(trial: _Trial, residuals: FloatArray) -> IntArray:
     return np.flatnonzero((squares > 2 * usual).any(axis=1))
 
 
-def _fallbacks(solver: LevelSolver, levels: list[Level], menu: Menu) -> list[Layer]:
+def _fallbacks(solver: LevelSolver, levels: list[Level], finer: tuple[Level, Menu]) -> list[Layer]:
     """Return thin fits of the `levels` that serve only in gaps and far away, and last the mean."""
     layers = []
     for level in levels:
         every = np.arange(len(level.charts))
         remote = level is not levels[0] or len(every) == 1
-        menu = solver.tune(level, every[:: 1 + len(every) // 6], menu, thin=True, remote=remote)
+        menu = solver.tune(level, every[:: 1 + len(every) // 6], finer, thin=True, remote=remote)
+        finer = level, menu
         polynomials = solver.fit(level, every, menu, thin=True).polynomials
         layers.append(Layer(level.charts, np.ones(len(every)), polynomials))
     infinite = solver.cover.charts[-1]

@@ -10,10 +10,8 @@ _GATES = np.linspace(0, 1, 9)
 _SNAP = 0.08
 
 
-def stack(
-    patches: Patches, fine: FloatArray, coarse: FloatArray, known: BoolArray
-) -> tuple[FloatArray, float]:
-    r"""Return each chart's gate, and the gate that suits the level as a whole.
+def stack(patches: Patches, fine: FloatArray, coarse: FloatArray, known: BoolArray) -> FloatArray:
+    r"""Return each chart's gate.
 
     The gate g minimises :math:`\sum_j w_j (g\, e_j^{fine} + (1 - g)\, e_j^{coarse})^2` over the chart's
     samples. Few samples make that noisy, so the gate is its posterior mean, under a distribution of
@@ -43,9 +41,9 @@ def stack(
     sample, prior = likelihood[:: 1 + len(likelihood) // 2000], np.full(len(_GATES), 1 / len(_GATES))
     for _ in range(20):
         prior = (prior * ((1 / (sample @ prior)) @ sample) + 0.01) / (len(sample) + 0.01 * len(_GATES))
-    gates, pooled = likelihood @ (prior * _GATES) / (likelihood @ prior), float(prior @ _GATES)
+    gates = likelihood @ (prior * _GATES) / (likelihood @ prior)
     # Exact ends save work, and keep out a model that is far worse, of which even a trace would show.
-    return np.where(gates < _SNAP, 0, np.where(gates > 1 - _SNAP, 1, gates)), pooled
+    return np.where(gates < _SNAP, 0, np.where(gates > 1 - _SNAP, 1, gates))
 
 
 def sum_over(patches: Patches, values: FloatArray) -> FloatArray:

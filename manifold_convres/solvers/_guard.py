@@ -18,10 +18,15 @@ class Guard:
     rest of a sample's row, whatever the fit does between rows. These points see what that misses.
     """
 
-    def __init__(self, samples: Samples, finest: Level) -> None:
-        step = 1 + len(finest.charts) // _MOST_CHARTS
-        centers, patches = finest.charts.centers[::step, None], finest.patches[::step]
-        self.points = ((centers + samples.X[patches[:, -_POINTS:]]) / 2).reshape(-1, samples.X.shape[1])
+    def __init__(self, samples: Samples, finest: Level, dim: int) -> None:
+        # Where a chart is not flat, a point between two samples may lie between two sheets.
+        flat = np.flatnonzero(~finest.charts.frames[:, dim:].any(axis=(1, 2)))
+        flat = flat[:: 1 + len(flat) // _MOST_CHARTS]
+        centers, patches = finest.charts.centers[flat, None], finest.patches[flat]
+        chords, tangents = samples.X[patches[:, -_POINTS:]] - centers, finest.charts.frames[flat, :dim]
+        # Halfway along the tangent plane, a curved sheet has a quarter of the height.
+        halfway = centers + (chords + chords @ tangents.mT @ tangents) / 4
+        self.points = halfway.reshape(-1, samples.X.shape[1])
         self.middle, self.tolerance = np.empty((2, len(patches), samples.Y.shape[1]))
         for output, targets in enumerate(samples.Y.T):
             low, high = targets[patches].min(axis=1), targets[patches].max(axis=1)

@@ -83,15 +83,20 @@ class LevelSolver:
         return np.unique(charts[order][np.diff(rows[order], prepend=-1) > 0] if len(rows) else [0])
 
     def tune(
-        self, level: Level, probes: IntArray, finer: Menu | None, thin: bool = False, remote: bool = False
+        self,
+        level: Level,
+        probes: IntArray,
+        finer: tuple[Level, Menu] | None,
+        thin: bool = False,
+        remote: bool = False,
     ) -> Menu:
-        """Draw up the level's menu on the charts `probes`, starting from that of the next `finer` level.
+        """Draw up the level's menu on the charts `probes`, starting from that of a `finer` level.
 
         A `remote` level serves only far from the samples.
         """
         search = Search(
-            start=finer,
-            widening=3 / self.cover.dim,
+            start=finer and finer[1],
+            widening=2 * np.log2(level.size / finer[0].size) / self.cover.dim if finer else 0,
             # Along a track the data may look as smooth as they like. That says nothing of the way across.
             cautious=remote or (finer is not None and self.cover.levels[0].on_tracks),
             price=(2.0 if thin else 0.4) * min(1, len(self.samples.X) / _LARGE),
@@ -123,7 +128,7 @@ class LevelSolver:
 
     @cached_property
     def _guard(self) -> Guard:
-        return Guard(self.samples, self.cover.levels[0])
+        return Guard(self.samples, self.cover.levels[0], self.cover.dim)
 
     @cached_property
     def _tuned_targets(self) -> FloatArray:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from .._parallel import on_threads, on_workers, split
+from .._parallel import on_threads, on_workers, split, thread_count
 from .._types import FloatArray, IntArray
 from ..atlas import Cover, Neighbours, normaliser
 from ..atlas._frames import principal_axes
@@ -173,7 +173,7 @@ class Trainer:
             self.samples, level.charts[which[[charts[0] for charts, _ in groups]]],
             np.concatenate([members for _, members in groups]), np.cumsum([0, *(len(m) for _, m in groups)]),
         )  # fmt: skip
-        for (charts, _), gate in zip(groups, stack(stretches, new, old, known)[0], strict=True):
+        for (charts, _), gate in zip(groups, stack(stretches, new, old, known), strict=True):
             # An ensemble is better than the single networks that were judged.
             gates[charts] = np.clip(3 * gate - 0.3, 0, 1)
         patches, balance = level.patches[which], 1 / ((old[known] ** 2).mean(axis=0) + 1e-300)
@@ -185,17 +185,19 @@ class Trainer:
         from ._descent import descend
 
         shape = recipe.architecture._replace(**self.architecture)
-        recipe, seed = recipe._replace(architecture=shape), int(self.rng.integers(2**63))
-        frames, outcomes = [], []
+        # Adam moves every weight alike, so the same rate would move a larger network's output further.
+        rate = recipe.rate * min(1, recipe.architecture.n_units / shape.n_units)
+        recipe, seed = recipe._replace(architecture=shape, rate=rate), int(self.rng.integers(2**63))
+        frames, outcomes, threads = [], [], thread_count(self.n_jobs) if self.device == "cpu" else 1
         for lessons in waves:
             arrays = _joined([lesson.batch for lesson in lessons])
             batch = Batch(*arrays)
             frames += [(lesson.origins, lesson.axes, lesson.batch.bounds) for lesson in lessons]
             G, m, K = batch.z.shape
-            width = shape.n_channels * shape.n_blocks * shape.depth * (K if shape.kernel_size else 1)
-            parts = split(
-                G, _BLOCK[self.device.partition(":")[0]] / (recipe.folds * m * (width + batch.Y.shape[2]))
-            )
+            width = shape.n_units * (K if shape.kernel_size else 1) + batch.Y.shape[2]
+            size = _BLOCK[self.device.partition(":")[0]] / (recipe.folds * m * width)
+            # Many threads would queue for the interpreter between short operations, so they get longer ones.
+            parts = split(G, max(size, min(size * threads / 2, G / threads)))
             tasks = [(Batch(*(array[part] for array in arrays)), recipe, seed, self.device) for part in parts]
             label = f"Training {G * recipe.folds:,} networks on {m:,} points" * self.verbose
             outcomes += on_workers(descend, tasks, self.n_jobs if self.device == "cpu" else 1, label)
