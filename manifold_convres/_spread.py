@@ -1,5 +1,6 @@
 """Error bars, and whether there is data near a point, from the samples and their held-out errors."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -24,8 +25,11 @@ class Evidence:
     squared_errors: FloatArray
 
     def in_support(self, X: FloatArray, n_jobs: int | None) -> BoolArray:
-        distances, found = self._neighbours.nearest(X, min(_CONSULTED, len(self.sites)), n_jobs)
-        return self._gaps(distances, found, n_jobs) == 0
+        """Return whether each point is about as near to the samples as they are to each other."""
+        supported = np.empty(len(X), dtype=bool)
+        for rows, distances, found in self._nearest(X, _CONSULTED, n_jobs):
+            supported[rows] = self._gaps(distances, found, n_jobs) == 0
+        return supported
 
     def variance(self, X: FloatArray, n_jobs: int | None) -> FloatArray:
         """Return the variance, (n, k), of a new observation about the prediction.
@@ -34,12 +38,20 @@ class Evidence:
         samples, it grows at the function's typical slope, up to the function's whole variance.
         """
         factor, slope, ceiling = self._calibration
-        blocks = []
-        for part in split(len(X), 2**22 / _AVERAGED / len(factor)):
-            distances, found = self._neighbours.nearest(X[part], min(_AVERAGED, len(self.sites)), n_jobs)
+        variance = np.empty((len(X), len(factor)))
+        for rows, distances, found in self._nearest(X, _AVERAGED, n_jobs):
             growth = slope * self._gaps(distances, found, n_jobs)[:, None]
-            blocks.append(factor * self._local(distances, found) + ceiling * np.tanh(growth) ** 2)
-        return np.concatenate(blocks)
+            variance[rows] = factor * self._local(distances, found) + ceiling * np.tanh(growth) ** 2
+        return variance
+
+    def _nearest(
+        self, X: FloatArray, k: int, n_jobs: int | None
+    ) -> Iterator[tuple[IntArray, FloatArray, IntArray]]:
+        """Yield blocks of rows, with the distances and indices of their `k` nearest sites."""
+        # Searches that follow each other along a line find the tree still in the cache.
+        order = np.argsort(X @ np.ones(X.shape[1]))
+        for part in split(len(X), 2**21 / k / self.squared_errors.shape[1]):
+            yield order[part], *self._neighbours.nearest(X[order[part]], min(k, len(self.sites)), n_jobs)
 
     @cached_property
     def _neighbours(self) -> Neighbours:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ._model import Model, construct
+from ._parallel import on_threads, split
 from ._types import FloatArray
 from .atlas import Neighbours, cover
 from .manifolds import Tangent
@@ -52,9 +53,14 @@ class Surface:
         )
         for _ in range(1 if few else 2):
             images = self.retraction.jets(X, basis, n_jobs)[1:-1].transpose(1, 0, 2)
-            basis = np.linalg.svd(images, full_matrices=False).Vh[:, :dim]
+            parts = [(images[part], dim) for part in split(n, 4096)]
+            basis = np.concatenate(on_threads(_leading_directions, parts, n_jobs))
         bend = np.zeros((n, D))
         if curvature:
             bend = self.retraction.jets(X, basis, n_jobs)[-1]
             bend -= np.einsum("nd,ndD->nD", np.einsum("ndD,nD->nd", basis, bend), basis)
         return Tangent(basis.mT, basis, bend)
+
+
+def _leading_directions(vectors: FloatArray, count: int) -> FloatArray:
+    return np.linalg.svd(vectors, full_matrices=False).Vh[:, :count]

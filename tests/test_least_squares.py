@@ -38,7 +38,7 @@ def test_coefficients_and_leave_one_out_residuals(problem, ridge):
         return np.linalg.solve(basis.T * w @ basis + penalty, basis.T * w @ y)
 
     candidates = spread, np.zeros(1, int), np.array([ridge]), np.zeros(1)
-    coefficients, held_out = solve(block, np.ones(len(y), bool), *candidates)
+    coefficients, held_out = solve(block, np.arange(len(y), dtype=np.uint32), block.starts, *candidates)
     assert_allclose(coefficients[0, 0], plain(weights), atol=1e-8)
     refitted = [y[i] - basis[i] @ plain(weights * (np.arange(len(y)) != i)) for i in range(len(y))]
     assert_allclose(held_out[:, 0], refitted, atol=1e-8)

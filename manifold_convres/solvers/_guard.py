@@ -8,7 +8,7 @@ from ._local import Samples
 from ._polynomials import Polynomials
 
 _POINTS = 4  # for each of the finest charts
-_MOST_CHARTS = 20_000
+_MOST_CHARTS = 10_000
 
 
 class Guard:
@@ -27,10 +27,10 @@ class Guard:
         # Halfway along the tangent plane, a curved sheet has a quarter of the height.
         halfway = centers + (chords + chords @ tangents.mT @ tangents) / 4
         self.points = halfway.reshape(-1, samples.X.shape[1])
-        self.middle, self.tolerance = np.empty((2, len(patches), samples.Y.shape[1]))
-        for output, targets in enumerate(samples.Y.T):
-            low, high = targets[patches].min(axis=1), targets[patches].max(axis=1)
-            self.middle[:, output], self.tolerance[:, output] = (low + high) / 2, 0.75 * (high - low)
+        low = high = samples.Y[patches[:, 0]]
+        for column in patches.T:
+            low, high = np.minimum(low, targets := samples.Y.take(column, axis=0)), np.maximum(high, targets)
+        self.middle, self.tolerance = (low + high) / 2, 0.75 * (high - low)
         self.per_chart = min(_POINTS, patches.shape[1])
 
     def overshoots(self, charts: Charts, polynomials: Polynomials) -> FloatArray:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._parallel import kernel
-from .._types import BoolArray, FloatArray, IntArray
+from .._types import FloatArray, IntArray
 from ._lapack import cholesky, gram, multiply, substitute, substitute_columns, tridiagonalise
 from ._polynomials import project, saturate
 
@@ -222,7 +222,8 @@ def _eliminate(bands: FloatArray, v: FloatArray, ridges: FloatArray) -> tuple[Fl
 @kernel
 def solve(
     block: Block,
-    wanted: BoolArray,
+    places: IntArray,
+    bounds: IntArray,
     deviations: FloatArray,
     priors: IntArray,
     ridges: FloatArray,
@@ -236,15 +237,16 @@ def solve(
     Returns
     -------
     coefficients : ndarray of shape (C, k, M)
-    held_out : ndarray of shape (members, k)
-        Leave-one-out residuals of the `wanted` members.
+    held_out : ndarray of shape (places, k)
+        Leave-one-out residuals: chart i gives those of its members `places[bounds[i]:bounds[i + 1]]`.
     """
     C, k, M = len(block.shapes), block.Y.shape[1], block.terms.shape[1] - 1
-    coefficients, held_out = np.zeros((C, k, M + 1)), np.zeros((len(wanted), k))
+    coefficients, held_out = np.zeros((C, k, M + 1)), np.zeros((len(places), k))
     for chart in range(C):
         B, y, basis_means, means, root = _design(block, chart)
         G, right = _normal_equations(B, y)
-        n, size, first, over_terms = len(root), right.shape[1], block.starts[chart], len(G) > 0
+        n, size, over_terms = len(root), right.shape[1], len(G) > 0
+        done, picked = bounds[chart], places[bounds[chart] : bounds[chart + 1]]
         A, L = np.zeros((size, size)), np.empty((size, size))
         misfits, shares, log_totals = np.empty(k), np.empty(k), np.empty(k)
         for output in range(k):
@@ -281,16 +283,16 @@ def solve(
             if not counts:
                 continue
             c = _scaled(x if over_terms else _scaled(multiply(x, B, True), s, True), s, True)
-            kept = _kept_shares(B, s, root, L, ridges[m], wanted[first : first + n], over_terms)
+            factors = _held_out_factors(B, s, root, L, ridges[m], picked, over_terms)
             for output in range(k):
                 new, old = shares[output], 1 - shares[output]
                 for a in range(M):
                     coefficients[chart, output, a + 1] = (
                         old * coefficients[chart, output, a + 1] + new * c[output, a]
                     )
-                for i in range(n):
-                    residual = rest[output, i] / (kept[i] * root[i])
-                    held_out[first + i, output] = old * held_out[first + i, output] + new * residual
+                for at in range(len(picked)):
+                    residual = rest[output, picked[at]] * factors[at]
+                    held_out[done + at, output] = old * held_out[done + at, output] + new * residual
         for output in range(k):
             constant = means[output]
             for a in range(M):
@@ -315,30 +317,27 @@ def _factorise(A: FloatArray, ridge: float, L: FloatArray) -> float:
 
 
 @kernel
-def _kept_shares(
+def _held_out_factors(
     B: FloatArray,
     s: FloatArray,
     root: FloatArray,
     L: FloatArray,
     ridge: float,
-    wanted: BoolArray,
+    picked: IntArray,
     over_terms: bool,
 ) -> FloatArray:
-    """Return what divides a residual to give the leave-one-out one: 1 - leverage, or the diagonal of K^-1."""
-    n, count, picked = len(root), 0, np.empty(len(root), np.uint32)
-    for i in range(n):
-        picked[count] = i
-        count += wanted[i]
-    columns, squares, shares = np.empty((len(L), count)), np.zeros(count), np.ones(n)
+    """Return what turns a weighted residual, or an entry of K^-1 y, into the leave-one-out residual."""
+    columns, factors = np.empty((len(L), len(picked))), np.zeros(len(picked))
     for a in range(len(L)):
-        for at in range(count):
+        for at in range(len(picked)):
             columns[a, at] = s[a] * B[a, picked[at]] if over_terms else picked[at] == a
     substitute_columns(L, columns)
     for a in range(len(L)):
-        for at in range(count):
-            squares[at] += columns[a, at] * columns[a, at]
-    for at in range(count):
-        constant = root[picked[at]] ** 2 / n
-        kept = 1 - constant - squares[at] if over_terms else squares[at] - constant / (1 + ridge)
-        shares[picked[at]] = max(kept, 1e-12)
-    return shares
+        for at in range(len(picked)):
+            factors[at] += columns[a, at] * columns[a, at]
+    for at in range(len(picked)):
+        constant = root[picked[at]] ** 2 / len(root)
+        # One less the leverage, or else the diagonal of K^-1.
+        kept = 1 - constant - factors[at] if over_terms else factors[at] - constant / (1 + ridge)
+        factors[at] = 1 / (max(kept, 1e-12) * root[picked[at]])
+    return factors

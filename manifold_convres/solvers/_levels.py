@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from .._parallel import on_workers
 from .._types import BoolArray, FloatArray, IntArray
@@ -41,8 +42,8 @@ class Fit(NamedTuple):
         """Return at each sample the sum of gated bumps, (n,), and of those times the residuals, (n, k)."""
         n = len(self.patches.samples.X)
         weights = self.bumps if gates is None else self.bumps * gates[self.owners]
-        weighted = [np.bincount(self.rows, weights * column, n) for column in self.held_out.T]
-        return np.bincount(self.rows, weights, n).astype(float), np.stack(weighted, axis=1)
+        blending = sparse.coo_array((weights, (self.rows, np.arange(len(weights)))), (n, len(weights)))
+        return np.bincount(self.rows, weights, n).astype(float), blending @ self.held_out
 
     def residuals(self) -> tuple[FloatArray, BoolArray]:
         """Return the blended residuals, (n, k), and where they are known."""
@@ -166,7 +167,7 @@ def _solve_block(
     """Return coefficients, and the place, chart, bump and residual of each member inside its support."""
     owners = np.arange(len(charts), dtype=np.int32).repeat(np.diff(block.starts))
     bumps = charts.bumps(block.X, block.members, owners)[0]
-    coefficients, held_out = solve(block, bumps > 0, *candidates)
     inside = np.flatnonzero(bumps)
-    places = (inside - block.starts[owners[inside]]).astype(np.int32)
-    return coefficients, places, first + owners[inside], bumps[inside], held_out[inside]
+    places = (inside - block.starts[owners[inside]]).astype(np.uint32)
+    coefficients, held_out = solve(block, places, inside.searchsorted(block.starts), *candidates)
+    return coefficients, places, first + owners[inside], bumps[inside], held_out
