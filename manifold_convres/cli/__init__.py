@@ -1,5 +1,5 @@
 """The ``manifold-convres`` command."""
 
-from manifold_convres.cli._main import main
+from ._main import main
 
 __all__ = ["main"]

@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 from scipy.interpolate import RBFInterpolator
 
-from manifold_convres import ManifoldRegressor
-from manifold_convres._types import FloatArray
-from manifold_convres.cli._files import picture
-from manifold_convres.datasets import load_geoid
-from manifold_convres.manifolds import LonLat
+from .. import ManifoldRegressor
+from .._types import FloatArray
+from ..datasets import load_geoid
+from ..manifolds import LonLat
+from ._files import picture
 
 _N_WARM_UP = 2000
 

@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 from scipy.io import netcdf_file
 
-from manifold_convres._atomic import atomic_write
-from manifold_convres._types import FloatArray
-from manifold_convres.cli._table import Table, read_npz, unused_name, write_npz
-from manifold_convres.cli._text import Style, TextTable, write_text
-from manifold_convres.manifolds import Mesh
-from manifold_convres.manifolds._mesh_files import (
+from .._atomic import atomic_write
+from .._types import FloatArray
+from ..manifolds import Mesh
+from ..manifolds._mesh_files import (
     FIELD_SUFFIXES,
     MESH_SUFFIXES,
     require_readable,
     scalar_columns,
     write_mesh,
 )
+from ._table import Table, read_npz, unused_name, write_npz
+from ._text import Style, TextTable, write_text
 
 MAX_GRID_POINTS = 60_000_000
 XYZ = ["x", "y", "z"]
@@ -99,7 +99,7 @@ def picture(path: Path | None, inputs: Iterable[Path | None]) -> Iterator[Callab
     if path is None:
         yield lambda *_, **__: None
         return
-    from manifold_convres import plot  # matplotlib takes half a second to import
+    from .. import plot  # matplotlib takes half a second to import
 
     plot.check_path(path)
     with output(path, inputs) as temporary:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manifold_convres import ManifoldRegressor
-from manifold_convres._types import FloatArray, IntArray
-from manifold_convres.cli._files import DATA_SUFFIXES, XYZ, MeshTable, is_mesh, output, picture, read_table
-from manifold_convres.cli._table import Table, counted, folded
-from manifold_convres.manifolds import Angles, Geometry, LonLat, Mesh, Quaternions
+from .. import ManifoldRegressor
+from .._types import FloatArray, IntArray
+from ..manifolds import Angles, Geometry, LonLat, Mesh, Quaternions
+from ._files import DATA_SUFFIXES, XYZ, MeshTable, is_mesh, output, picture, read_table
+from ._table import Table, counted, folded
 
 
 class _Samples(NamedTuple):

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from manifold_convres._types import FloatArray
+from .._types import FloatArray
 
 _MISSING = {"", "-", "--", "?", ".", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"}
 # The typographic minus and the en dash; the no-break spaces and apostrophes that group digits.

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from manifold_convres import load
-from manifold_convres._types import FloatArray
-from manifold_convres.cli._files import (
+from .. import load
+from .._types import FloatArray
+from ..manifolds import LonLat
+from ._files import (
     XYZ,
     MeshTable,
     make_grid,
@@ -19,8 +20,7 @@ from manifold_convres.cli._files import (
     require_writable,
     write_table,
 )
-from manifold_convres.cli._table import MissingColumnError, Table, counted
-from manifold_convres.manifolds import LonLat
+from ._table import MissingColumnError, Table, counted
 
 _GLOBE = (-180, 180, -90, 90)
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from manifold_convres._types import FloatArray, IntArray
-from manifold_convres.manifolds._geometry import PointError
-from manifold_convres.manifolds._mesh_files import MAX_FILE_BYTES, scalar_columns
+from .._types import FloatArray, IntArray
+from ..manifolds._geometry import PointError
+from ..manifolds._mesh_files import MAX_FILE_BYTES, scalar_columns
 
 
 class MissingColumnError(ValueError):

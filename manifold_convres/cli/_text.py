@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from charset_normalizer import from_bytes
 
-from manifold_convres._types import FloatArray
-from manifold_convres.cli._numbers import CellError, is_number, parse_columns
-from manifold_convres.cli._table import MissingColumnError, Table, find_column, folded, unused_name
+from .._types import FloatArray
+from ._numbers import CellError, is_number, parse_columns
+from ._table import MissingColumnError, Table, find_column, folded, unused_name
 
 _HEADER_LINES = 1000
 # Any run of blanks is one delimiter, and is tried last.

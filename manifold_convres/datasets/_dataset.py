@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from manifold_convres._types import FloatArray, IntArray
+from .._types import FloatArray, IntArray
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
-from manifold_convres._types import FloatArray
-from manifold_convres.datasets._checks import check_count, check_length
-from manifold_convres.datasets._dataset import Dataset
+from .._types import FloatArray
+from ._checks import check_count, check_length
+from ._dataset import Dataset
 
 
 def make_sphere(

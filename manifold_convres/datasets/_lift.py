@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from manifold_convres.datasets._checks import check_count, check_length
-from manifold_convres.datasets._dataset import Dataset
+from ._checks import check_count, check_length
+from ._dataset import Dataset
 
 
 def lift(

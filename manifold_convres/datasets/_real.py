@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from manifold_convres.datasets._dataset import Dataset
-from manifold_convres.manifolds import Angles, LonLat
+from ..manifolds import Angles, LonLat
+from ._dataset import Dataset
 
 
 def load_geoid() -> Dataset:

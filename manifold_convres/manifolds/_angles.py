@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import cosdg, sindg
 
-from manifold_convres._types import FloatArray
-from manifold_convres.manifolds._geometry import Geometry, State, Tangent, refuse_rows, require_columns
+from .._types import FloatArray
+from ._geometry import Geometry, State, Tangent, refuse_rows, require_columns
 
 # Wrapped and shifted conventions stay within this many turns of zero; other units rarely do.
 _MAX_TURNS = 5

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from manifold_convres._types import FloatArray, IntArray
+from .._types import FloatArray, IntArray
 
 _LEAF_SIZE = 3
 

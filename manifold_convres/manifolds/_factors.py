@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from manifold_convres._types import BoolArray, FloatArray
+from .._types import BoolArray, FloatArray
 
 
 def _symmetric(A: FloatArray) -> FloatArray:

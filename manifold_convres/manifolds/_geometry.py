@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from manifold_convres._types import BoolArray, FloatArray
+from .._types import BoolArray, FloatArray
 
 State = Mapping[str, np.ndarray]
 

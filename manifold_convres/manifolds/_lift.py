@@ -11,8 +11,8 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.spatial import KDTree
 
-from manifold_convres._types import FloatArray
-from manifold_convres.manifolds._surface import Surface, lengths
+from .._types import FloatArray
+from ._surface import Surface, lengths
 
 # The two sides of a wall end up twice this far apart, about the radius of the finest charts.
 NORMAL_LENGTH = 2.0

@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from manifold_convres._types import FloatArray, IntArray
-from manifold_convres.manifolds._closest import closest_points
-from manifold_convres.manifolds._geometry import Geometry, State, Tangent, refuse_rows, require_columns
-from manifold_convres.manifolds._lift import hides_a_sheet, lift
-from manifold_convres.manifolds._mesh_files import read_mesh
-from manifold_convres.manifolds._mesh_tangent import MeshTangents
-from manifold_convres.manifolds._surface import Surface, lengths, unit
+from .._types import FloatArray, IntArray
+from ._closest import closest_points
+from ._geometry import Geometry, State, Tangent, refuse_rows, require_columns
+from ._lift import hides_a_sheet, lift
+from ._mesh_files import read_mesh
+from ._mesh_tangent import MeshTangents
+from ._surface import Surface, lengths, unit
 
 MAX_FACES = 20_000_000
 # Distances from the surface, as shares of its size: on it, near enough to be moved onto it, and so far

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from manifold_convres._types import FloatArray, IntArray
+from .._types import FloatArray, IntArray
 
 MAX_FILE_BYTES = 2 * 2**30
 VTK_SUFFIXES = (".vtk", ".vtu", ".vtp")

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from manifold_convres._types import FloatArray, IntArray
-from manifold_convres.manifolds._geometry import Tangent
-from manifold_convres.manifolds._surface import Surface, lengths, unit
+from .._types import FloatArray, IntArray
+from ._geometry import Tangent
+from ._surface import Surface, lengths, unit
 
 # A node with a face tilted more than this from its normal is on a crease, and not on a curved sheet.
 _CREASE = np.cos(np.radians(40))

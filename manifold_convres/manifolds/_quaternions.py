@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from manifold_convres._types import FloatArray
-from manifold_convres.manifolds._geometry import Geometry, State, Tangent, refuse_rows, require_columns
+from .._types import FloatArray
+from ._geometry import Geometry, State, Tangent, refuse_rows, require_columns
 
 # Wide enough for quaternions printed with two decimals.
 _NORM_TOLERANCE = 0.03

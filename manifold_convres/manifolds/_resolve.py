@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from manifold_convres.manifolds._angles import Angles, LonLat
-from manifold_convres.manifolds._geometry import Geometry, State
-from manifold_convres.manifolds._mesh import Mesh
-from manifold_convres.manifolds._quaternions import Quaternions
-from manifold_convres.manifolds._space import Space
+from ._angles import Angles, LonLat
+from ._geometry import Geometry, State
+from ._mesh import Mesh
+from ._quaternions import Quaternions
+from ._space import Space
 
 _KINDS: dict[str, type[Geometry]] = {
     kind.__name__: kind for kind in (Geometry, LonLat, Angles, Quaternions, Space, Mesh)

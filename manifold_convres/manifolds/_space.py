@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from manifold_convres._types import BoolArray, FloatArray
-from manifold_convres.manifolds._factors import FACTORS, Flat, Frames, PositiveDefinite, Projectors, Rotations
-from manifold_convres.manifolds._geometry import Geometry, State, Tangent, refuse_rows, require_columns
+from .._types import BoolArray, FloatArray
+from ._factors import FACTORS, Flat, Frames, PositiveDefinite, Projectors, Rotations
+from ._geometry import Geometry, State, Tangent, refuse_rows, require_columns
 
 # Relative distances from the space. Samples may be rounded, as far as three decimals. Queries, such as
 # the iterates of an optimiser, may be a little further off.

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components, dijkstra
 
-from manifold_convres._types import BoolArray, FloatArray, IntArray
-from manifold_convres.manifolds._closest import BoxTree, build_tree
+from .._types import BoolArray, FloatArray, IntArray
+from ._closest import BoxTree, build_tree
 
 # Three coordinates of this many bits fit in one sort key, and a step is a few float32 roundings wide.
 _WELD_BITS = 21

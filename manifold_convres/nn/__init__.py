@@ -1,6 +1,6 @@
 """The paper's networks in torch: the ConvResNet class, its sub-networks, and a builder that writes them."""
 
-from manifold_convres.nn._arithmetic import (
+from ._arithmetic import (
     clip,
     gated,
     multiplication_network,
@@ -9,17 +9,17 @@ from manifold_convres.nn._arithmetic import (
     reciprocal,
     square,
 )
-from manifold_convres.nn._atlas import ConvResNetAtlas
-from manifold_convres.nn._builder import NetworkBuilder
-from manifold_convres.nn._convresnet import ConvResNet, NetworkSize, OneSidedConv, ResidualBlock
-from manifold_convres.nn._determination import (
+from ._atlas import ConvResNetAtlas
+from ._builder import NetworkBuilder
+from ._convresnet import ConvResNet, NetworkSize, OneSidedConv, ResidualBlock
+from ._determination import (
     chart_determination_network,
     polynomial_step,
     ramp_step,
     squared_distance,
 )
-from manifold_convres.nn._polynomial import chebyshev_series
-from manifold_convres.nn._signal import Signal, concatenate, constant, relu
+from ._polynomial import chebyshev_series
+from ._signal import Signal, concatenate, constant, relu
 
 __all__ = [
     "ConvResNet",

@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
-from manifold_convres.nn._builder import NetworkBuilder
-from manifold_convres.nn._convresnet import ConvResNet, check_counts
-from manifold_convres.nn._signal import Signal, concatenate, constant, relu
+from ._builder import NetworkBuilder
+from ._convresnet import ConvResNet, check_counts
+from ._signal import Signal, concatenate, constant, relu
 
 EXACT = 26
 """The levels at which the error of a square, 4^-27, is below the rounding error of float64."""

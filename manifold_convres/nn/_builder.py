@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from manifold_convres._types import FloatArray
-from manifold_convres.nn._convresnet import ConvResNet, OneSidedConv, check_counts
-from manifold_convres.nn._signal import Signal, Units, concatenate
+from .._types import FloatArray
+from ._convresnet import ConvResNet, OneSidedConv, check_counts
+from ._signal import Signal, Units, concatenate
 
 Layer = tuple[FloatArray, FloatArray]
 """A filter of shape (out_channels, in_channels, K) and its bias."""

@@ -5,10 +5,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from manifold_convres.nn._arithmetic import EXACT, clip, product, square
-from manifold_convres.nn._builder import NetworkBuilder
-from manifold_convres.nn._convresnet import ConvResNet
-from manifold_convres.nn._signal import Signal, relu
+from ._arithmetic import EXACT, clip, product, square
+from ._builder import NetworkBuilder
+from ._convresnet import ConvResNet
+from ._signal import Signal, relu
 
 
 def squared_distance(x: Signal, center: ArrayLike, radius: float, levels: int = EXACT) -> Signal:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from manifold_convres._types import FloatArray, IntArray
-from manifold_convres.nn._arithmetic import EXACT, product
-from manifold_convres.nn._signal import Signal, concatenate, constant
+from .._types import FloatArray, IntArray
+from ._arithmetic import EXACT, product
+from ._signal import Signal, concatenate, constant
 
 
 def chebyshev_series(z: Signal, exponents: IntArray, coef: FloatArray, levels: int = EXACT) -> Signal:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from manifold_convres._types import FloatArray
+from .._types import FloatArray
 
 _serials = itertools.count()
 

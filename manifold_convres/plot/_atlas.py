@@ -8,13 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection, PolyCollection
 from scipy import sparse
 
-from manifold_convres._types import FloatArray, IntArray
-from manifold_convres.atlas import Atlas, Charts
-from manifold_convres.manifolds import Mesh
-from manifold_convres.plot._flat import Line
-from manifold_convres.plot._solid import Cloud, Direction, camera
-from manifold_convres.plot._subject import Subject, atlas_of, call
-from manifold_convres.plot._view import View, new_axes, plain
+from .._types import FloatArray, IntArray
+from ..atlas import Atlas, Charts
+from ..manifolds import Mesh
+from ._flat import Line
+from ._solid import Cloud, Direction, camera
+from ._subject import Subject, atlas_of, call
+from ._view import View, new_axes, plain
 
 _LEGIBLE = 500  # the most charts that can be told apart in one picture
 _INK = (0.1, 0.15, 0.25)

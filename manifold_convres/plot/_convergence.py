@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from manifold_convres.plot._view import new_axes, plain
+from ._view import new_axes, plain
 
 
 def convergence(

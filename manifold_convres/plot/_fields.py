@@ -8,14 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Colormap, ListedColormap
 from sklearn.utils import check_array
 
-from manifold_convres._types import FloatArray
-from manifold_convres._validation import refuse_masked
-from manifold_convres.manifolds import Mesh, as_geometry
-from manifold_convres.plot._flat import Line
-from manifold_convres.plot._quantities import Quantity, errors, nearest_values, predicted, uncertainty
-from manifold_convres.plot._solid import Cloud, Direction, Surface
-from manifold_convres.plot._subject import Subject, call, check_output, require_regressor
-from manifold_convres.plot._view import View, plain
+from .._types import FloatArray
+from .._validation import refuse_masked
+from ..manifolds import Mesh, as_geometry
+from ._flat import Line
+from ._quantities import Quantity, errors, nearest_values, predicted, uncertainty
+from ._solid import Cloud, Direction, Surface
+from ._subject import Subject, call, check_output, require_regressor
+from ._view import View, plain
 
 
 def prediction(

@@ -9,9 +9,9 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.projections.geo import GeoAxes
 from matplotlib.ticker import MaxNLocator
 
-from manifold_convres._types import FloatArray, IntArray
-from manifold_convres.manifolds import Angles, Geometry, LonLat
-from manifold_convres.plot._view import BLANK, View, new_axes, plain
+from .._types import FloatArray, IntArray
+from ..manifolds import Angles, Geometry, LonLat
+from ._view import BLANK, View, new_axes, plain
 
 GLOBE = (-180.0, 180.0, -90.0, 90.0)
 _PIXELS = 160_000

@@ -7,15 +7,15 @@ from typing import Any
 from matplotlib.figure import Figure
 from sklearn.base import is_classifier
 
-from manifold_convres._atomic import atomic_write
-from manifold_convres.manifolds import LonLat
-from manifold_convres.plot._atlas import atlas
-from manifold_convres.plot._fields import error, gradient, prediction, spread
-from manifold_convres.plot._flat import GLOBE, in_degrees, region_of
-from manifold_convres.plot._page import page, require_plotly
-from manifold_convres.plot._solid import Direction
-from manifold_convres.plot._subject import Subject
-from manifold_convres.plot._view import plain
+from .._atomic import atomic_write
+from ..manifolds import LonLat
+from ._atlas import atlas
+from ._fields import error, gradient, prediction, spread
+from ._flat import GLOBE, in_degrees, region_of
+from ._page import page, require_plotly
+from ._solid import Direction
+from ._subject import Subject
+from ._view import plain
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf", ".svg", ".html")
 

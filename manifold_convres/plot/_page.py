@@ -7,14 +7,14 @@ import numpy as np
 from matplotlib.colors import to_hex
 from sklearn.base import is_classifier
 
-from manifold_convres._types import FloatArray, IntArray
-from manifold_convres.manifolds import Angles, LonLat, Mesh
-from manifold_convres.plot._fields import colours_of
-from manifold_convres.plot._flat import from_degrees, grid, in_degrees, region_of
-from manifold_convres.plot._quantities import Quantity, errors, nearest_values, predicted, uncertainty
-from manifold_convres.plot._solid import leading_axes
-from manifold_convres.plot._subject import Subject
-from manifold_convres.plot._view import BLANK, thinning
+from .._types import FloatArray, IntArray
+from ..manifolds import Angles, LonLat, Mesh
+from ._fields import colours_of
+from ._flat import from_degrees, grid, in_degrees, region_of
+from ._quantities import Quantity, errors, nearest_values, predicted, uncertainty
+from ._solid import leading_axes
+from ._subject import Subject
+from ._view import BLANK, thinning
 
 _NODES = 40_000
 _LIGHTING = {"ambient": 0.8, "diffuse": 0.3, "specular": 0, "facenormalsepsilon": 0}

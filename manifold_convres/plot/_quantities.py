@@ -7,10 +7,10 @@ from scipy.spatial import KDTree
 from sklearn.base import is_classifier
 from sklearn.utils import column_or_1d
 
-from manifold_convres._types import FloatArray
-from manifold_convres._validation import check_targets
-from manifold_convres.manifolds import Geometry
-from manifold_convres.plot._subject import call, one_output, require_regressor
+from .._types import FloatArray
+from .._validation import check_targets
+from ..manifolds import Geometry
+from ._subject import call, one_output, require_regressor
 
 
 class Quantity(NamedTuple):

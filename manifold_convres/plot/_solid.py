@@ -12,10 +12,10 @@ from matplotlib.cm import ScalarMappable
 from scipy.spatial import KDTree
 from sklearn.decomposition import PCA
 
-from manifold_convres._parallel import kernel
-from manifold_convres._types import FloatArray, IntArray
-from manifold_convres.manifolds import Geometry, Mesh
-from manifold_convres.plot._view import BLANK, View, new_axes, thinning
+from .._parallel import kernel
+from .._types import FloatArray, IntArray
+from ..manifolds import Geometry, Mesh
+from ._view import BLANK, View, new_axes, thinning
 
 Direction = tuple[float, float]
 _SIDE = 480

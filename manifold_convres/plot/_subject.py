@@ -11,13 +11,13 @@ from scipy.spatial.transform import Rotation
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from manifold_convres._types import FloatArray
-from manifold_convres._validation import check_points
-from manifold_convres.atlas import Atlas
-from manifold_convres.manifolds import Angles, Geometry, LonLat, Mesh, Quaternions
-from manifold_convres.plot._flat import Line, Sheet, from_degrees
-from manifold_convres.plot._solid import Cloud, Direction, Surface
-from manifold_convres.plot._view import View
+from .._types import FloatArray
+from .._validation import check_points
+from ..atlas import Atlas
+from ..manifolds import Angles, Geometry, LonLat, Mesh, Quaternions
+from ._flat import Line, Sheet, from_degrees
+from ._solid import Cloud, Direction, Surface
+from ._view import View
 
 
 @dataclass(frozen=True)

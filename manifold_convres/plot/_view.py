@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.projections.geo import GeoAxes
 
-from manifold_convres._types import FloatArray, IntArray
-from manifold_convres.manifolds import Geometry
+from .._types import FloatArray, IntArray
+from ..manifolds import Geometry
 
 #: The manifold where there is nothing to show on it.
 BLANK = "0.88"

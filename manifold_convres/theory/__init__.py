@@ -1,10 +1,10 @@
 """The paper's results as code: its networks for a given function, Sobolev errors, reach and robustness."""
 
-from manifold_convres.theory._approximation import Approximation, approximate
-from manifold_convres.theory._domains import Lifted, Torus
-from manifold_convres.theory._reach import estimate_reach
-from manifold_convres.theory._robustness import Robustness, adversarial_risk, estimate_lipschitz, robustness
-from manifold_convres.theory._sobolev import sobolev_error
+from ._approximation import Approximation, approximate
+from ._domains import Lifted, Torus
+from ._reach import estimate_reach
+from ._robustness import Robustness, adversarial_risk, estimate_lipschitz, robustness
+from ._sobolev import sobolev_error
 
 __all__ = [
     "Approximation",

@@ -13,7 +13,7 @@ def main(arguments: list[str] | None = None) -> None:
     if not options.output.parent.is_dir() or options.output.suffix not in (".png", ".pdf", ".svg"):
         parser.error(f"{options.output} must end in .png, .pdf or .svg, and lie in a folder that exists")
     # Imported late, since geomstats sets up logging and this module is imported to collect doctests.
-    from manifold_convres.theory import _figure, _study
+    from . import _figure, _study
 
     print(
         f"Decay of the error with the resolution N; the theorems promise alpha - s, for s = {_study.ORDERS}."

@@ -11,15 +11,15 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from manifold_convres import nn
-from manifold_convres._types import FloatArray, IntArray
-from manifold_convres.nn._builder import check_size, layer_widths
-from manifold_convres.nn._convresnet import check_counts
-from manifold_convres.theory import _cells
-from manifold_convres.theory._charts import CubeChart, TangentCharts
-from manifold_convres.theory._domains import Cube, as_domain
-from manifold_convres.theory._functions import as_points, value_and_gradient, values
-from manifold_convres.theory._local import LocalFit
+from .. import nn
+from .._types import FloatArray, IntArray
+from ..nn._builder import check_size, layer_widths
+from ..nn._convresnet import check_counts
+from . import _cells
+from ._charts import CubeChart, TangentCharts
+from ._domains import Cube, as_domain
+from ._functions import as_points, value_and_gradient, values
+from ._local import LocalFit
 
 _MAX_RESOLUTION = 2**16
 # Coordinates handled at a time, which bounds memory.

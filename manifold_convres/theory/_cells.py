@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from manifold_convres import nn
-from manifold_convres._types import FloatArray, IntArray
+from .. import nn
+from .._types import FloatArray, IntArray
 
 Value = TypeVar("Value", Tensor, nn.Signal)
 

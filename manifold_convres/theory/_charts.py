@@ -9,11 +9,11 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from manifold_convres import nn
-from manifold_convres._types import FloatArray, IntArray
-from manifold_convres.atlas import Atlas
-from manifold_convres.theory._cells import saturate, square
-from manifold_convres.theory._domains import Cube, Manifold, ball_volume, climb
+from .. import nn
+from .._types import FloatArray, IntArray
+from ..atlas import Atlas
+from ._cells import saturate, square
+from ._domains import Cube, Manifold, ball_volume, climb
 
 Function = Callable[[FloatArray], FloatArray]
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from manifold_convres._types import FloatArray
-from manifold_convres.nn._convresnet import check_counts
-from manifold_convres.theory._reach import estimate_reach
+from .._types import FloatArray
+from ..nn._convresnet import check_counts
+from ._reach import estimate_reach
 
 
 class Torus:

@@ -2,7 +2,7 @@
 
 from matplotlib.figure import Figure
 
-from manifold_convres.theory._study import ORDERS, PERTURBATION, Convergence, Trained
+from ._study import ORDERS, PERTURBATION, Convergence, Trained
 
 
 def draw(rates: list[Convergence], wider: list[Trained], deeper: list[Trained]) -> Figure:

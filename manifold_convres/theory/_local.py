@@ -8,7 +8,7 @@ import numpy as np
 from numpy.polynomial.legendre import leggauss
 from scipy.special import comb, gamma
 
-from manifold_convres._types import FloatArray, IntArray
+from .._types import FloatArray, IntArray
 
 _MAX_STENCIL = 10**5
 

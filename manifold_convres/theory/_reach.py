@@ -8,10 +8,10 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 from sklearn.utils import check_array
 
-from manifold_convres._types import FloatArray
-from manifold_convres.atlas import Atlas
-from manifold_convres.nn._convresnet import check_counts
-from manifold_convres.theory._local import total_degree
+from .._types import FloatArray
+from ..atlas import Atlas
+from ..nn._convresnet import check_counts
+from ._local import total_degree
 
 _BASE_POINTS = 1000
 

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 from torch import Tensor
 
-from manifold_convres._types import FloatArray
-from manifold_convres.nn._convresnet import check_counts
-from manifold_convres.theory._domains import climb, unit
-from manifold_convres.theory._functions import as_points, as_torch, call, value_and_gradient
+from .._types import FloatArray
+from ..nn._convresnet import check_counts
+from ._domains import climb, unit
+from ._functions import as_points, as_torch, call, value_and_gradient
 
 
 class Robustness(NamedTuple):

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from manifold_convres._types import FloatArray
-from manifold_convres.theory._domains import Cube, Manifold, as_domain, ball_volume, unit
-from manifold_convres.theory._functions import as_torch, value_and_gradient, values
+from .._types import FloatArray
+from ._domains import Cube, Manifold, as_domain, ball_volume, unit
+from ._functions import as_torch, value_and_gradient, values
 
 _OCTAVES = 16
 _FAR_POINTS = 2000

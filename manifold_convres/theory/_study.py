@@ -8,13 +8,13 @@ import torch
 from geomstats.geometry.hypersphere import Hypersphere
 from torch import Tensor
 
-from manifold_convres._types import FloatArray
-from manifold_convres.nn import ConvResNet
-from manifold_convres.theory._approximation import approximate
-from manifold_convres.theory._domains import Lifted, Manifold, Torus
-from manifold_convres.theory._functions import values
-from manifold_convres.theory._robustness import robustness
-from manifold_convres.theory._sobolev import sobolev_error
+from .._types import FloatArray
+from ..nn import ConvResNet
+from ._approximation import approximate
+from ._domains import Lifted, Manifold, Torus
+from ._functions import values
+from ._robustness import robustness
+from ._sobolev import sobolev_error
 
 ORDERS = (0.0, 0.5, 1.0)
 PERTURBATION = 0.05
