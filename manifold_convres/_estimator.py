@@ -153,7 +153,7 @@ class AtlasEstimator(BaseEstimator):
         ValueError
             If the network would be too large, or if chart membership needs a mesh's connectivity.
         """
-        from .nn._assembled import assemble
+        from ._assembled import assemble
 
         check_is_fitted(self)
         if self._fitted.geometry.needs_connectivity:

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from manifold_convres import ManifoldRegressor, nn
+from manifold_convres._assembled import assemble
 from manifold_convres._model import Model
 from manifold_convres.atlas import Charts
 from manifold_convres.manifolds import LonLat
-from manifold_convres.nn._assembled import assemble
 from manifold_convres.solvers import Layer, Polynomials
 
 

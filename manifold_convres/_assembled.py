@@ -1,24 +1,21 @@
-"""Compile a fitted model, with its chart determination and partition of unity, to one literal ConvResNet.
-
-This module reads the fitted record, so it stands below the solvers, and ``nn`` does not import it.
-"""
+"""Compile a fitted model, with its chart determination and partition of unity, to one literal ConvResNet."""
 
 from collections.abc import Iterator
 
 import numpy as np
 import torch
 
-from manifold_convres._model import OUTPUT_KNEE, Model
-from manifold_convres._types import FloatArray, IntArray
-from manifold_convres.atlas import FULL_COVER, Charts
-from manifold_convres.nn._arithmetic import EXACT, clip, product, quotient, square
-from manifold_convres.nn._builder import MAX_WIDTH, NetworkBuilder, check_size, layer_widths
-from manifold_convres.nn._convresnet import ConvResNet
-from manifold_convres.nn._determination import polynomial_step, squared_distance
-from manifold_convres.nn._polynomial import chebyshev_series
-from manifold_convres.nn._signal import Signal, concatenate, constant, relu
-from manifold_convres.nn._stack import windows
-from manifold_convres.solvers import Layer, Networks, Polynomials
+from ._model import OUTPUT_KNEE, Model
+from ._types import FloatArray, IntArray
+from .atlas import FULL_COVER, Charts
+from .nn._arithmetic import EXACT, clip, product, quotient, square
+from .nn._builder import MAX_WIDTH, NetworkBuilder, check_size, layer_widths
+from .nn._convresnet import ConvResNet
+from .nn._determination import polynomial_step, squared_distance
+from .nn._polynomial import chebyshev_series
+from .nn._signal import Signal, concatenate, constant, relu
+from .nn._stack import windows
+from .solvers import Layer, Networks, Polynomials
 
 # A layer's size is the square of its width, so many outputs are cheaper in several blocks than in one.
 _OUTPUTS_PER_BLOCK = 3
