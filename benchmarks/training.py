@@ -66,15 +66,15 @@ def compare(n=3000):
 
 def large(n, devices, n_jobs):
     X, X_test = np.split(sphere(2 * n, np.random.default_rng(0)), 2)
-    for solver, function in (("train", ripples), ("auto", cliff)):
+    for solver, function in (("construct", ripples), ("train", ripples), ("auto", cliff)):
         for device in devices:
             model = ManifoldRegressor(solver=solver, device=device, n_jobs=n_jobs)
-            model.fit(X[:1000], function(X[:1000])).predict(X[:10])
+            model.fit(X[:8000], function(X[:8000])).predict(X[:10])
             fit = timed(model.fit, X, function(X))[1]
             found, predict = timed(model.predict, X_test)
             error = relative_error(found, function(X_test))
             print(
-                f"{solver:6}{function.__name__:8}{device:7} fit {fit:6.2f} s, predict {predict:5.2f} s, "
+                f"{solver:10}{function.__name__:8}{device:7} fit {fit:6.2f} s, predict {predict:5.2f} s, "
                 f"error {error:.2e}",
                 flush=True,
             )

@@ -34,7 +34,8 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
     radius : float, optional
         One radius r for the charts, in embedded coordinates, instead of adapting it.
     n_jobs : int, optional
-        Threads. None is every core that threadpoolctl and joblib allow. It does not affect the result.
+        Threads. None is every core that threadpoolctl and joblib allow. Constructed charts do not
+        depend on it; trained ones may, by rounding that the descent amplifies.
     device : str, default "cpu"
         "cuda" or "cuda:N" trains and evaluates trained charts on a GPU.
     random_state : int, default 0

@@ -161,12 +161,12 @@ def test_predictions_far_from_the_data_stay_near_its_range(model):
     assert np.abs(model.predict(np.r_[1e6 * QUERIES[:50], 1.1 * QUERIES[:500], np.zeros((1, 3))])).max() < 2.5
 
 
-def test_a_fit_repeats_whatever_the_threads_and_torch_state_and_leaves_that_state_alone(everywhere):
+def test_a_fit_repeats_whatever_torchs_state_and_leaves_that_state_alone(everywhere):
     seed, threads = torch.get_rng_state(), torch.get_num_threads()
     torch.set_default_dtype(torch.float64)
     try:
         with torch.inference_mode(), torch.autocast("cpu"):
-            again = ManifoldRegressor(solver="train", n_jobs=1).fit(X, smooth(X))
+            again = ManifoldRegressor(solver="train").fit(X, smooth(X))
             gradient = again.predict_gradient(QUERIES[:50])
         assert torch.get_default_dtype() == torch.float64
     finally:

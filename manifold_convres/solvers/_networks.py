@@ -18,6 +18,11 @@ class Architecture(NamedTuple):
     depth: int
     kernel_size: int | None
 
+    @property
+    def n_units(self) -> int:
+        """ReLU units in one row of a network."""
+        return self.n_blocks * self.depth * self.n_channels
+
 
 @dataclass(frozen=True)
 class Networks:

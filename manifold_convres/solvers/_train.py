@@ -17,7 +17,7 @@ from ._local import Patches, Samples
 from ._networks import Architecture, Networks
 
 # A smooth function gains from width alone. A jump needs depth: one layer bends the border, the next steepens.
-_SMOOTH = Recipe(Architecture(1, 32, 1, None), steps=80, rate=0.1, folds=1, smooth=True)
+_SMOOTH = Recipe(Architecture(1, 48, 1, None), steps=80, rate=0.1, folds=1, smooth=True)
 _JUMPS = Recipe(Architecture(2, 24, 2, None), steps=500, rate=0.02, folds=6, rotated=True, huber=0.5)
 _LABELS = Recipe(Architecture(2, 24, 2, None), steps=400, rate=0.01, folds=6)
 
@@ -79,7 +79,7 @@ class Trainer:
         distances = np.linalg.norm(X[level.patches[probes]] - level.charts.centers[probes, None], axis=2)
         inside = max(np.mean(distances < level.charts.radii[probes, None] / 2), 0.3)
         around = int(np.clip(_MOST_POINTS / (inside * k), 3, _AROUND))
-        m = min(round(1.1 * inside * k * around), k * around)
+        m = round(inside * k * around)
 
         def examples(sites: IntArray, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
             points = points_around(neighbours, sites, self.cover.dim, around, rng)
