@@ -70,7 +70,8 @@ class AtlasEstimator(BaseEstimator):
         """
         with serial_blas():
             starts = [self._construct(candidate, X, Y, weights) for candidate in geometry.candidates(X)]
-            start = min(starts, key=lambda start: np.log(weights @ start.row_residuals**2 + 1e-300).sum())
+            trusted = [starts[0], *(other for other in starts[1:] if _agree_between(starts[0], other, X, Y))]
+            start = min(trusted, key=lambda start: np.log(weights @ start.row_residuals**2 + 1e-300).sum())
             self.loss_history_: list[FloatArray] = []
             if self.solver != "construct":
                 start = self._train(start, labels)
@@ -199,6 +200,19 @@ def _check_device(device: Any) -> None:
             f"device={device!r} asks for a GPU that torch cannot find. Use device='cpu', or install a CUDA "
             "build of torch on a machine with an NVIDIA GPU."
         )
+
+
+def _agree_between(first: _Attempt, other: _Attempt, X: FloatArray, Y: FloatArray) -> bool:
+    """Whether `other` stays near `first` halfway between neighbouring samples.
+
+    Held-out samples cannot show a leak between close sheets if it happens only away from the vertices.
+    """
+    row = np.unique(first.site, return_index=True)[1]
+    patches = row[first.atlas.levels[0].patches[:1000, :4]]
+    halfway = ((X[patches[:, :1]] + X[patches]) / 2).reshape(-1, X.shape[1])
+    gap = np.subtract(*(fit.model.jets(fit.geometry.embed(halfway))[0] for fit in (first, other)))
+    allowed = 9 * (first.row_residuals**2).mean(axis=0) + 0.02**2 * Y.var(axis=0)
+    return bool(((gap**2).mean(axis=0) <= allowed).all())
 
 
 def _site_means(values: FloatArray, site: IntArray, weights: FloatArray, mass: FloatArray) -> FloatArray:

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+import trimesh
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -14,6 +15,7 @@ from shapes import error, smooth, smooth_gradient, sphere
 from sklearn.exceptions import NotFittedError
 
 from manifold_convres import ManifoldRegressor, datasets
+from manifold_convres.manifolds import Mesh
 
 FIELDS = {
     "circle": lambda n: datasets.make_sphere(n, dim=1),
@@ -160,6 +162,7 @@ def state():
     return logging.root.level, logging.root.handlers[:], random.getstate(), str(np.random.get_state()), pools
 before = state()
 from manifold_convres import ManifoldRegressor, datasets
+from manifold_convres.manifolds import Mesh
 data = datasets.make_sphere(500)
 ManifoldRegressor(random_state=None).fit(data.X, data.y).predict_gradient(data.X)
 assert state() == before
@@ -220,3 +223,14 @@ def test_a_refused_fit_leaves_the_earlier_one_usable():
     with pytest.raises(ValueError, match="NaN"):
         model.fit(X[:, :2], np.full(100, np.nan))
     assert_array_equal(model.predict(X), expected)
+
+
+def test_close_curved_sheets_of_a_mesh_do_not_leak_between_their_vertices():
+    ball = trimesh.creation.icosphere(3)
+    vertices, faces = (
+        np.r_[ball.vertices, 0.98 * ball.vertices],
+        np.r_[ball.faces, ball.faces + len(ball.vertices)],
+    )
+    y = np.r_[ball.vertices[:, 0], 3 - ball.vertices[:, 1]]
+    model = ManifoldRegressor(Mesh(vertices, faces)).fit(vertices, y)
+    assert_allclose(model.predict(vertices[faces].mean(axis=1)), y[faces].mean(axis=1), atol=0.02)
