@@ -4,9 +4,9 @@ python benchmarks/classification.py [--samples 3000] [--solver auto]
 """
 
 import argparse
-import time
 
 import numpy as np
+from common import sphere, timed
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
@@ -41,11 +41,6 @@ def overlapping(X, rng):
     return rng.logistic(size=len(X)) < 3 * np.sin(3 * X[:, 0]) + 2 * X[:, 1]
 
 
-def sphere(n, rng):
-    X = rng.normal(size=(n, 3))
-    return X / np.linalg.norm(X, axis=1, keepdims=True)
-
-
 def calibration_error(probabilities, correct):
     """The mean gap between confidence and accuracy, over ten bins of confidence."""
     confidence = probabilities.max(axis=1)
@@ -68,9 +63,7 @@ def main():
         (X, X_test), (y, y_test) = (np.split(a, [args.samples]) for a in (points, task(points, rng)))
         grid = {"n_neighbors": [1, 3, 5, 9, 17, 33, 65], "weights": ["uniform", "distance"]}
         theirs = 1 - GridSearchCV(KNeighborsClassifier(), grid).fit(X, y).score(X_test, y_test)
-        start = time.perf_counter()
-        model = ManifoldClassifier(solver=args.solver).fit(X, y)
-        seconds = time.perf_counter() - start
+        model, seconds = timed(ManifoldClassifier(solver=args.solver).fit, X, y)
         correct, probabilities = model.predict(X_test) == y_test, model.predict_proba(X_test)
         ours = 1 - correct.mean()
         print(

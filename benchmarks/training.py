@@ -5,18 +5,13 @@ python benchmarks/training.py --large 100000 --devices cpu cuda --jobs 2
 """
 
 import argparse
-import time
 import warnings
 
 import numpy as np
+from common import relative_error, sphere, timed
 from sklearn.neural_network import MLPRegressor
 
 from manifold_convres import ManifoldRegressor
-
-
-def sphere(n, rng, dim=2):
-    X = rng.normal(size=(n, dim + 1))
-    return X / np.linalg.norm(X, axis=1, keepdims=True)
 
 
 def ripples(X):
@@ -38,15 +33,6 @@ def tasks(n, rng):
     yield "jump on a torus", torus, (np.sin(u) + 0.7 * np.cos(u + v) > 0.3) + 0.4 * np.sin(2 * v), 0
     yield "jump on the 3-sphere", X3, (X3[:, 0] + X3[:, 1] * X3[:, 2] > 0.1) + X3[:, 3] ** 2, 0
     yield "crease", X, np.abs(X[:, 0] + 0.4 * np.sin(3 * X[:, 1])), 0
-
-
-def timed(call, *args):
-    start = time.perf_counter()
-    return call(*args), time.perf_counter() - start
-
-
-def relative_error(found, truth):
-    return np.sqrt(np.mean((found - truth) ** 2)) / truth.std()
 
 
 def compare(n=3000):
