@@ -70,13 +70,20 @@ def test_a_table_reads_the_same_however_it_was_saved_and_after_writing_it_back(t
     assert_array_equal(after, np.c_[before, before[:, 0] / 3])
 
 
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("δ18O", "utf-8"), ("°C", "utf-8"), ("δ18O", "utf-16"), ("€", "cp1252")]
+)
+def test_a_symbol_in_a_name_keeps_its_meaning(tmp_path, name, encoding):
+    assert_array_equal(numbers(tmp_path, f"{name};b\n1,5;2\n".encode(encoding), [name, "b"]), [[1.5, 2]])
+
+
 @pytest.mark.parametrize("top", ["", "3\n", "Scan 12\n", "//X Y Z\n"])
 def test_columns_can_be_given_by_number(tmp_path, top):
     rows = "\n".join(" ".join(map(str, row)) for row in VALUES)
     assert_array_equal(numbers(tmp_path, top + rows, ["2", "1", "3"]), np.array(VALUES)[:, [1, 0, 2]])
 
 
-@settings(derandomize=True, deadline=None, max_examples=60)
+@settings(max_examples=60)
 @given(
     st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=5), st.sampled_from(".,")
 )

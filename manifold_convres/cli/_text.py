@@ -16,6 +16,7 @@ from .._types import FloatArray
 from ._numbers import CellError, is_number, parse_columns
 from ._table import MissingColumnError, Table, find_column, folded, unused_name
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 _HEADER_LINES = 1000
 # Any run of blanks is one delimiter, and is tried last.
 _DELIMITERS = "\t;,| "
@@ -79,10 +80,11 @@ def _find_header(lines: list[str], wanted: Sequence[str]) -> tuple[int, str, lis
 
 
 def _encoding(path: Path) -> str:
-    raw = path.read_bytes()
-    found = from_bytes(raw, threshold=1e9, cp_isolation=["utf_8", "utf_16", "cp1252", "latin_1"]).best()
-    if found is None or b"\0\0\0" in raw[:1000]:
-        raise ValueError(f"{path} is no text file. Save the table as CSV, TSV or NPZ.")
+    # With no chunk of text to judge, the first encoding that fits wins. By its looks, a valid UTF-8 header
+    # with a Greek letter would pass for Windows-1252.
+    found = from_bytes(path.read_bytes(), steps=1, chunk_size=0, cp_isolation=_ENCODINGS).best()
+    if found is None or "\0" in str(found):
+        raise ValueError(f"{path} is no text file. Save the table as CSV or TSV in UTF-8, or as NPZ.")
     return "utf-8-sig" if found.bom and found.encoding == "utf_8" else found.encoding
 
 
