@@ -138,7 +138,7 @@ def test_what_is_no_embedded_manifold_is_refused(manifold):
         as_geometry(manifold)
 
 
-@settings(derandomize=True, deadline=None, max_examples=50)
+@settings(max_examples=50)
 @given(st.floats(-180, 180), st.floats(-90, 90), st.integers(-3, 3))
 def test_whole_turns_change_nothing(lon, lat, turns):
     X = np.array([[lon, lat], [lon + 360 * turns, lat]])

@@ -7,6 +7,7 @@ import pytest
 import trimesh
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
+from shapes import error
 from sklearn.base import clone
 from test_manifolds import SPACES, make_sample
 from test_mesh import thin_sheets
@@ -17,10 +18,6 @@ from manifold_convres.manifolds import Angles, LonLat, Mesh, Quaternions, as_geo
 
 def fit(manifold, X, y, **options):
     return ManifoldRegressor(manifold, solver="construct", **options).fit(X, y)
-
-
-def relative_error(found, truth):
-    return np.sqrt(np.mean((found - truth) ** 2)) / truth.std()
 
 
 def bump(lonlat):
@@ -51,14 +48,14 @@ def test_longitude_conventions_agree(globe):
 def test_gradients_are_east_and_north_per_radian_of_arc(globe):
     X, step = make_sample("lonlat", 200)[1], 1e-4
     east, north = ((bump(X + h) - bump(X - h)) / np.radians(2 * step) for h in step * np.eye(2))
-    assert relative_error(globe.predict_gradient(X), np.c_[east / np.cos(np.radians(X[:, 1])), north]) < 0.01
+    assert error(globe.predict_gradient(X), np.c_[east / np.cos(np.radians(X[:, 1])), north]) < 0.01
 
 
 def test_a_grid_with_both_poles_and_both_ends_is_a_sphere():
     X = np.stack(np.meshgrid(np.arange(0, 361, 10), np.arange(-90, 91, 10)), axis=2).reshape(-1, 2)
     model, queries = fit(LonLat(), X, bump(X)), make_sample("lonlat", 500)[1]
     assert model.intrinsic_dim_ == 2
-    assert relative_error(model.predict(queries), bump(queries)) < 0.01
+    assert error(model.predict(queries), bump(queries)) < 0.01
 
 
 def test_wind_blows_over_the_poles():
@@ -102,7 +99,7 @@ def test_the_sign_of_a_quaternion_does_not_matter():
     model = fit(Quaternions(), flipped[:600], y[:600])
     assert_array_equal(model.predict(-q[600:]), model.predict(q[600:]))
     assert_array_equal(model.predict(q[600:]), fit(Quaternions(), q[:600], y[:600]).predict(q[600:]))
-    assert relative_error(model.predict(q[600:]), y[600:]) < 0.02
+    assert error(model.predict(q[600:]), y[600:]) < 0.02
 
 
 @pytest.mark.parametrize("name", ["sphere", "SO(3)", "torus", "Stiefel", "Grassmannian", "SPD"])
@@ -113,7 +110,7 @@ def test_geomstats_points_fit_in_float32_and_in_either_shape(name):
     model = fit(space, points[:600].astype(np.float32), y[:600])
     assert model.intrinsic_dim_ == space.dim
     assert_array_equal(model.predict(points[600:].tolist()), model.predict(flat[600:]))
-    assert relative_error(model.predict(points[600:]), y[600:]) < 0.05
+    assert error(model.predict(points[600:]), y[600:]) < 0.05
     with pytest.raises(ValueError, match="are not on"):
         model.predict(flat + np.arange(flat.shape[1]))
 
@@ -135,7 +132,7 @@ def test_a_model_is_the_same_after_saving_pickling_and_cloning(tmp_path, name):
 def test_values_do_not_leak_between_thin_sheets(kind):
     mesh, flat = thin_sheets(kind)
     y, train = np.sin(2 * flat.sum(axis=1)), np.random.default_rng(0).permutation(len(flat))[:800]
-    assert relative_error(fit(mesh, mesh.vertices[train], y[train]).predict(mesh.vertices), y) < 0.01
+    assert error(fit(mesh, mesh.vertices[train], y[train]).predict(mesh.vertices), y) < 0.01
 
 
 def test_values_do_not_leak_through_a_thin_wall():
@@ -144,7 +141,7 @@ def test_values_do_not_leak_through_a_thin_wall():
 
     X = np.c_[np.random.default_rng(0).uniform(-0.5, 0.5, (2000, 2)), np.tile([1e-3, -1e-3], 1000)]
     model = fit(trimesh.creation.box([1, 1, 2e-3]), X[:800], field(X[:800]))
-    assert relative_error(model.predict(X[800:]), field(X[800:])) < 0.01
+    assert error(model.predict(X[800:]), field(X[800:])) < 0.01
 
 
 @pytest.mark.parametrize("kind", ["pieces", "hairpin"])
@@ -198,10 +195,8 @@ def test_derivatives_on_a_mesh_are_those_of_the_surface(on_ball):
     ball, model = on_ball
     X = np.vstack([ball.vertices, ball.triangles_center])
     value = X[:, 0] * X[:, 1]
-    assert (
-        relative_error(model.predict_gradient(X), X[:, [1, 0, 2]] * [1, 1, 0] - 2 * value[:, None] * X) < 0.02
-    )
-    assert relative_error(model.predict_laplacian(X), -6 * value) < 0.05
+    assert error(model.predict_gradient(X), X[:, [1, 0, 2]] * [1, 1, 0] - 2 * value[:, None] * X) < 0.02
+    assert error(model.predict_laplacian(X), -6 * value) < 0.05
 
 
 def test_a_vector_field_on_a_mesh_comes_back_tangent():
@@ -209,14 +204,14 @@ def test_a_vector_field_on_a_mesh_comes_back_tangent():
     X, swirl = ring.triangles_center, np.cross([0, 0, 1], ring.triangles_center)
     found = fit(ring, X[::7], swirl[::7], vector_field=True).predict(X)
     assert_allclose(np.sum(found * ring.face_normals, axis=1), 0, atol=1e-9)
-    assert relative_error(found, swirl) < 0.02
+    assert error(found, swirl) < 0.02
 
 
 def test_a_vector_field_does_not_leak_between_sheets():
     mesh, flat = thin_sheets("pieces")
     flow = np.c_[np.sin(2 * flat.sum(axis=1)), np.cos(flat[:, 0]), np.zeros(len(flat))]
     found = fit(mesh, mesh.vertices[::7], flow[::7], vector_field=True).predict(mesh.vertices)
-    assert relative_error(found, flow) < 0.01
+    assert error(found, flow) < 0.01
 
 
 def test_values_for_another_number_of_vertices_get_both_counts(on_ball):

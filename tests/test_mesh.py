@@ -50,7 +50,7 @@ def ball():
     return trimesh.creation.icosphere(4)
 
 
-@settings(derandomize=True, deadline=None, max_examples=40)
+@settings(max_examples=40)
 @given(st.integers(1, 200), st.integers(0, 2**32 - 1), st.sampled_from([1e-9, 1.0, 1e9]))
 def test_the_tree_finds_what_trying_every_triangle_finds(n_faces, seed, scale):
     rng = np.random.default_rng(seed)

@@ -4,15 +4,13 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from numpy.polynomial.chebyshev import chebvander
 from numpy.testing import assert_allclose, assert_array_equal
 from torch.nn import functional
 
 from manifold_convres import nn
-
-quick = settings(max_examples=20, deadline=None, derandomize=True, database=None)
 
 
 def by_definition(network, x):
@@ -45,7 +43,6 @@ def rng():
     return np.random.default_rng(0)
 
 
-@quick
 @given(*[st.integers(1, 5)] * 6)
 def test_forward_is_the_definition(in_features, n_blocks, n_channels, depth, kernel_size, out_features):
     torch.manual_seed(0)
@@ -118,7 +115,6 @@ def test_square_attains_its_error_bounds(levels, rng):
     assert_allclose(np.abs(slope[:, 0] - 2 * t).max(), 2.0**-levels)
 
 
-@quick
 @given(st.integers(1, 26), st.sampled_from([0.5, 1.0, 30.0]))
 def test_product_holds_its_error_bounds(levels, bound):
     X = np.random.default_rng(levels).uniform(-bound, bound, (500, 2))
@@ -127,7 +123,6 @@ def test_product_holds_its_error_bounds(levels, bound):
     assert np.abs(gradient - X[:, ::-1]).max() <= bound * (2.0**-levels + 1e-15)
 
 
-@quick
 @given(st.floats(-1, 1), st.floats(0, 1), st.integers(1, 12))
 def test_product_identities_hold_at_every_level(a, w, levels):
     pairs = torch.tensor([[a, 0], [a, 1], [a, w], [a, 1 - w]], dtype=torch.float64)

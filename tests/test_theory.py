@@ -5,28 +5,22 @@ from geomstats.geometry.euclidean import Euclidean
 from geomstats.geometry.hypersphere import Hypersphere
 from geomstats.geometry.product_manifold import ProductManifold
 from geomstats.geometry.stiefel import Stiefel
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.integrate import quad
 
 from manifold_convres import theory
 from manifold_convres.theory._domains import as_domain
+from manifold_convres.theory._functions import value_and_gradient
 from manifold_convres.theory._local import LocalFit
 from manifold_convres.theory._study import ORDERS, Case, converge, target
 
-quick = settings(max_examples=15, deadline=None, derandomize=True, database=None)
 CIRCLE, SPHERE = Hypersphere(1), Hypersphere(2)
 
 
 def sample(domain, n=200):
     return as_domain(domain).sample(n, np.random.default_rng(1))
-
-
-def value_and_gradient(module, X):
-    x = torch.tensor(X, requires_grad=True)
-    y = module(x)
-    return y.detach().numpy(), torch.autograd.grad(y.sum(), x)[0].numpy()
 
 
 @pytest.mark.parametrize(
@@ -97,7 +91,6 @@ def test_matrix_shaped_points_of_a_product_space():
     assert_allclose(approximation.predict(X.reshape(-1, 2, 2)), target(torch.tensor(X)), atol=2e-3)
 
 
-@quick
 @given(st.integers(1, 3), st.integers(2, 4), st.integers(1, 9), st.sampled_from(["least_squares", "taylor"]))
 def test_polynomials_are_reproduced_with_their_gradient_even_on_kinks(
     dim, smoothness, resolution, polynomials

@@ -4,17 +4,11 @@ import torch
 from geomstats.geometry.hypersphere import Hypersphere
 from geomstats.geometry.special_orthogonal import SpecialOrthogonal
 from numpy.testing import assert_allclose
+from test_theory import SPHERE, sample
 
 from manifold_convres import ManifoldRegressor, nn, theory
 from manifold_convres.theory import _study
 from manifold_convres.theory.__main__ import main
-from manifold_convres.theory._domains import as_domain
-
-SPHERE = Hypersphere(2)
-
-
-def sample(domain, n):
-    return as_domain(domain).sample(n, np.random.default_rng(1))
 
 
 def first(x):

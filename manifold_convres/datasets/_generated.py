@@ -7,6 +7,7 @@ from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
 from .._types import FloatArray
+from ..manifolds._vectors import unit
 from ._checks import check_count, check_length
 from ._dataset import Dataset
 
@@ -40,7 +41,7 @@ def make_sphere(
     check_count(n_samples, "n_samples")
     check_count(dim, "dim")
     rng = np.random.default_rng(random_state)
-    X = _unit(rng.normal(size=(n_samples, dim + 1)))
+    X = unit(rng.normal(size=(n_samples, dim + 1)))
     f, slope = _ripple(X)
     return _observe(X, f, _along_surface(slope, normal=X), dim, noise, rng)
 
@@ -123,7 +124,7 @@ def make_rotations(n_samples: int = 2000, *, noise: float = 0.0, random_state: i
     check_count(n_samples, "n_samples")
     rng = np.random.default_rng(random_state)
     # Uniform unit quaternions are Haar-uniform rotations.
-    quaternions = _unit(rng.normal(size=(n_samples, 4)))
+    quaternions = unit(rng.normal(size=(n_samples, 4)))
     R = Rotation.from_quat(quaternions).as_matrix()
     trace = np.trace(R, axis1=1, axis2=2)
     f = np.sin(trace) + R[:, 0, 1] * R[:, 1, 2]
@@ -167,7 +168,7 @@ def make_mesh_field(n_samples: int = 2000, *, noise: float = 0.0, random_state: 
     radius = 1 + 1.5 * s.prod(axis=1, keepdims=True)
     radius_slope = 1.5 * s[:, [1, 2, 0]] * s[:, [2, 0, 1]]
     X = radius * s
-    normal = _unit(X - _along_surface(radius_slope, normal=s))
+    normal = unit(X - _along_surface(radius_slope, normal=s))
     f, slope = _ripple(X)
     return replace(_observe(X, f, _along_surface(slope, normal), 2, noise, rng), faces=faces)
 
@@ -187,10 +188,6 @@ def _ripple(X: FloatArray) -> tuple[FloatArray, FloatArray]:
     slope[:, 1] = 2 * X[:, 1]
     slope[:, -1] -= 3 * np.sin(a) * np.sin(b)  # On the circle, the last column is also the second.
     return np.sin(a) * np.cos(b) + X[:, 1] ** 2, slope
-
-
-def _unit(vectors: FloatArray) -> FloatArray:
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
 def _along_surface(vectors: FloatArray, normal: FloatArray) -> FloatArray:

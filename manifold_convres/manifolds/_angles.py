@@ -25,9 +25,14 @@ class _Angular(Geometry):
     def _radians_per_unit(self) -> float:
         return np.pi / 180 if self.degrees else 1.0
 
-    def _in_degrees(self, X: FloatArray) -> FloatArray:
+    def in_degrees(self, X: FloatArray) -> FloatArray:
+        """Convert angles from the unit of the columns to degrees."""
         # Sines of degrees are exact at quarter turns, so a pole, or 0 and 360, is one point to the last bit.
         return X if self.degrees else np.degrees(X)
+
+    def from_degrees(self, angles: FloatArray) -> FloatArray:
+        """Convert angles from degrees to the unit of the columns."""
+        return angles if self.degrees else np.radians(angles)
 
     def _refuse_radians_as_degrees(self, angles: FloatArray) -> None:
         """Refuse degrees that fill -pi..pi or 0..2 pi and never leave it: chance does not do that."""
@@ -62,7 +67,7 @@ class LonLat(_Angular):
     def _cos_sin(self, X: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
         """Check `X` and return the cosine and sine of its longitudes, then of its latitudes."""
         require_columns(X, 2, self, "longitude, latitude")
-        lon, lat = self._in_degrees(X).T
+        lon, lat = self.in_degrees(X).T
         bad_lon, bad_lat = np.abs(lon) > 360 * _MAX_TURNS, np.abs(lat) > 90 + _POLE_SLACK
         if bad_lon.any() or bad_lat.any():
             what = "latitude beyond a pole" if bad_lat.any() else f"longitude beyond {_MAX_TURNS} turns"
@@ -72,7 +77,7 @@ class LonLat(_Angular):
         return cosdg(lon), sindg(lon), cosdg(lat), sindg(lat)
 
     def _likely_cause(self, X: FloatArray, share: float) -> str:
-        first, second = np.abs(self._in_degrees(X)).max(axis=0)
+        first, second = np.abs(self.in_degrees(X)).max(axis=0)
         if first <= 90 + _POLE_SLACK and second <= 360 + _POLE_SLACK:
             return "The columns look swapped: longitude comes first, then latitude."
         if not self.degrees and np.abs(X).max() <= 360:
@@ -106,7 +111,7 @@ class LonLat(_Angular):
 
     def pull_back(self, X: FloatArray, gradient: FloatArray) -> FloatArray:
         per_unit = gradient @ self.tangent(X).frame * self._radians_per_unit
-        per_unit[..., 0] *= cosdg(self._in_degrees(X[:, 1:]))
+        per_unit[..., 0] *= cosdg(self.in_degrees(X[:, 1:]))
         return per_unit
 
     @classmethod
@@ -138,7 +143,7 @@ class Angles(_Angular):
         return [Angles(self.degrees, dim=X.shape[1])]
 
     def embed(self, X: FloatArray) -> FloatArray:
-        angles = np.fmod(self._in_degrees(X), 360)
+        angles = np.fmod(self.in_degrees(X), 360)
         return np.hstack([cosdg(angles), sindg(angles)]) + 0.0
 
     def tangent(self, X: FloatArray) -> Tangent:

@@ -12,7 +12,8 @@ from scipy.sparse.linalg import LinearOperator, cg
 from scipy.spatial import KDTree
 
 from .._types import FloatArray
-from ._surface import Surface, lengths
+from ._surface import Surface
+from ._vectors import lengths
 
 # The two sides of a wall end up twice this far apart, about the radius of the finest charts.
 NORMAL_LENGTH = 2.0
@@ -20,7 +21,7 @@ NORMAL_LENGTH = 2.0
 NORMAL_BLUR = 0.4
 GEODESIC_BLUR = 1.0
 GEODESIC_SLOPE = 0.5
-PIECE_GAP = 20.0
+PIECE_GAP = 60.0
 # Neighbours in the embedding are a short cut if the way along the surface is this much longer.
 _DETOUR = 6.0
 _PROBES, _NEIGHBOURS = 300, 24

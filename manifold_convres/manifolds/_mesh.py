@@ -16,7 +16,8 @@ from ._geometry import Geometry, State, Tangent, refuse_rows, require_columns
 from ._lift import hides_a_sheet, lift
 from ._mesh_files import read_mesh
 from ._mesh_tangent import MeshTangents
-from ._surface import Surface, lengths, unit
+from ._surface import Surface
+from ._vectors import lengths, unit
 
 MAX_FACES = 20_000_000
 # Distances from the surface, as shares of its size: on it, near enough to be moved onto it, and so far

@@ -4,7 +4,8 @@ import numpy as np
 
 from .._types import FloatArray, IntArray
 from ._geometry import Tangent
-from ._surface import Surface, lengths, unit
+from ._surface import Surface
+from ._vectors import lengths, unit
 
 # A node with a face tilted more than this from its normal is on a crease, and not on a curved sheet.
 _CREASE = np.cos(np.radians(40))

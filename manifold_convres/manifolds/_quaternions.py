@@ -6,6 +6,7 @@ import numpy as np
 
 from .._types import FloatArray
 from ._geometry import Geometry, State, Tangent, refuse_rows, require_columns
+from ._vectors import lengths
 
 # Wide enough for quaternions printed with two decimals.
 _NORM_TOLERANCE = 0.03
@@ -31,7 +32,7 @@ class Quaternions(Geometry):
     def _unit(self, X: FloatArray) -> FloatArray:
         """Check `X` and return the normalised components x, y, z, w, of shape (4, n)."""
         require_columns(X, 4, self, "w, x, y, z" if self.scalar_first else "x, y, z, w")
-        norm = np.sqrt(np.einsum("ni,ni->n", X, X))
+        norm = lengths(X)
         remedy = "Check the columns, or divide each row by its norm."
         refuse_rows(np.abs(norm - 1) > _NORM_TOLERANCE, X, "are not unit quaternions", remedy)
         return np.roll(X.T, -bool(self.scalar_first), axis=0) / norm
@@ -55,7 +56,7 @@ class Quaternions(Geometry):
 
     def pull_back(self, X: FloatArray, gradient: FloatArray) -> FloatArray:
         frame, basis, _ = self.tangent(X)
-        return gradient @ frame @ basis / np.linalg.norm(X, axis=1)[:, None, None]
+        return gradient @ frame @ basis / lengths(X)[:, None, None]
 
     def state(self) -> dict[str, np.ndarray]:
         return super().state() | {"scalar_first": np.array(bool(self.scalar_first))}

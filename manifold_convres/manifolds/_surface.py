@@ -8,20 +8,11 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 
 from .._types import BoolArray, FloatArray, IntArray
 from ._closest import BoxTree, build_tree
+from ._vectors import lengths
 
 # Three coordinates of this many bits fit in one sort key, and a step is a few float32 roundings wide.
 _WELD_BITS = 21
 _LANDMARKS = 4
-
-
-def lengths(vectors: FloatArray) -> FloatArray:
-    """Return the Euclidean norms along the last axis, several times faster than ``np.linalg.norm``."""
-    return np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
-
-
-def unit(vectors: FloatArray) -> FloatArray:
-    """Normalise along the last axis, leaving zero vectors as they are."""
-    return vectors / np.maximum(lengths(vectors), np.finfo(float).tiny)[..., None]
 
 
 class Surface:

@@ -73,7 +73,7 @@ def error(
     **style: Any,
 ) -> Axes:
     """Draw prediction minus `y` at the points `X`, best held out from the fit. See `prediction`."""
-    subject = Subject.of(model, X)
+    subject = Subject.of(model, X, y)
     return _show_samples(subject, errors(model, subject.X, y, output), view, ax, style)
 
 

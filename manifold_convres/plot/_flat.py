@@ -18,14 +18,6 @@ _PIXELS = 160_000
 Region = tuple[float, float, float, float]
 
 
-def in_degrees(geometry: LonLat | Angles, X: FloatArray) -> FloatArray:
-    return X if geometry.degrees else np.degrees(X)
-
-
-def from_degrees(geometry: LonLat | Angles, X: FloatArray) -> FloatArray:
-    return X if geometry.degrees else np.radians(X)
-
-
 def region_of(lonlat: FloatArray) -> Region:
     """Return (west, east, south, north) in degrees around the points, or `GLOBE` if they are widespread."""
     given, lat = lonlat[(lonlat[:, 0] % 360).argsort()].T
@@ -60,7 +52,7 @@ class Sheet(View):
         self, geometry: LonLat | Angles, X: FloatArray, names: Sequence[str], ax: Axes | None
     ) -> None:
         self.geometry, self._sphere = geometry, isinstance(geometry, LonLat)
-        region = region_of(in_degrees(geometry, X)) if self._sphere else (-180.0, 180.0, -180.0, 180.0)
+        region = region_of(geometry.in_degrees(X)) if self._sphere else (-180.0, 180.0, -180.0, 180.0)
         self.ax = new_axes(ax, "mollweide" if region == GLOBE else None, any_map=self._sphere)
         self._projected = isinstance(self.ax, GeoAxes)
         west, east, south, north = GLOBE if self._projected else region
@@ -68,7 +60,7 @@ class Sheet(View):
         aspect = np.clip((east - west) / (north - south) / stretch, 0.05, 20)
         W, H = int(np.sqrt(_PIXELS * aspect)), int(np.sqrt(_PIXELS / aspect))
         x, y = np.linspace(west, east, W + 1), np.linspace(south, north, H + 1)
-        self.points = from_degrees(geometry, grid((x[1:] + x[:-1]) / 2, (y[1:] + y[:-1]) / 2))
+        self.points = geometry.from_degrees(grid((x[1:] + x[:-1]) / 2, (y[1:] + y[:-1]) / 2))
         self.pixels = np.arange(W * H).reshape(H, W)
         self._x, self._y = self._on_axes(x), self._on_axes(y)
 
@@ -85,7 +77,7 @@ class Sheet(View):
                 axis.set_major_locator(MaxNLocator(4, steps=[1, 1.5, 3, 4.5, 9, 10]))
 
     def _on_axes(self, degrees: FloatArray) -> FloatArray:
-        return np.radians(degrees) if self._projected else from_degrees(self.geometry, degrees)
+        return np.radians(degrees) if self._projected else self.geometry.from_degrees(degrees)
 
     def paint(self, values: FloatArray, **style: Any) -> ScalarMappable:
         if self._projected:
@@ -105,7 +97,7 @@ class Sheet(View):
         return np.concatenate(rows)
 
     def arrows(self, rows: IntArray, vectors: FloatArray) -> tuple[FloatArray, FloatArray]:
-        degrees = in_degrees(self.geometry, self.points[rows])
+        degrees = self.geometry.in_degrees(self.points[rows])
         if self._sphere:
             vectors = np.c_[vectors[:, 0] / np.cos(np.radians(degrees[:, 1])), vectors[:, 1]]
         return self._on_axes(degrees), vectors
@@ -117,7 +109,7 @@ class Line(View):
     def __init__(self, geometry: Geometry, X: FloatArray, names: Sequence[str], ax: Axes | None) -> None:
         self.geometry, self.ax = geometry, new_axes(ax)
         if isinstance(geometry, Angles):
-            self.points = from_degrees(geometry, np.linspace(-180, 180, 2000))[:, None]
+            self.points = geometry.from_degrees(np.linspace(-180, 180, 2000))[:, None]
         else:
             self.points = np.linspace(X.min(), X.max(), 2000)[:, None]
         self.pixels = np.arange(len(self.points))[None]
@@ -130,5 +122,5 @@ class Line(View):
         """Show values at points of the user's own."""
         x = X[:, 0]
         if isinstance(self.geometry, Angles):
-            x = from_degrees(self.geometry, (in_degrees(self.geometry, x) + 180) % 360 - 180)
+            x = self.geometry.from_degrees((self.geometry.in_degrees(x) + 180) % 360 - 180)
         self.ax.plot(x, values, ".", markersize=3, rasterized=True)

@@ -11,7 +11,7 @@ from .._atomic import atomic_write
 from ..manifolds import LonLat
 from ._atlas import atlas
 from ._fields import error, gradient, prediction, spread
-from ._flat import GLOBE, in_degrees, region_of
+from ._flat import GLOBE, region_of
 from ._page import page, require_plotly
 from ._solid import Direction
 from ._subject import Subject
@@ -35,11 +35,9 @@ def overview(
     The figure is not known to pyplot: use its ``savefig``, or display it in a notebook. `label` names the
     values, and the other parameters are as in `prediction` and `error`.
     """
-    if X is None and y is not None:
-        raise ValueError("y needs the points X at which it was observed.")
-    subject = Subject.of(model, X)
+    subject = Subject.of(model, X, y)
     geometry = subject.geometry
-    world = isinstance(geometry, LonLat) and region_of(in_degrees(geometry, subject.X)) == GLOBE
+    world = isinstance(geometry, LonLat) and region_of(geometry.in_degrees(subject.X)) == GLOBE
     count = 2 if y is None and is_classifier(model) else 3
     figure = Figure(figsize=(5 * count, (2.6 if world else 4.2) + 0.3 * bool(title)), layout="compressed")
     panels = figure.subplots(1, count, subplot_kw={"projection": "mollweide" if world else None})

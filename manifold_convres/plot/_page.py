@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 from .._types import FloatArray, IntArray
 from ..manifolds import Angles, LonLat, Mesh
 from ._fields import colours_of
-from ._flat import from_degrees, grid, in_degrees, region_of
+from ._flat import grid, region_of
 from ._quantities import Quantity, errors, nearest_values, predicted, uncertainty
 from ._solid import leading_axes
 from ._subject import Subject
@@ -47,8 +47,7 @@ def require_plotly() -> Any:
         import plotly.graph_objects
     except ImportError as error:
         raise ImportError(
-            "An interactive page needs plotly, from the extra 'html': pip install '.[html]' in the "
-            "manifold_convres checkout, or pip install plotly."
+            "An interactive page needs plotly, from the extra 'html': pip install 'manifold_convres[html]'"
         ) from error
     return plotly.graph_objects
 
@@ -62,9 +61,7 @@ def page(
     The parameters are as in `overview`.
     """
     go = require_plotly()
-    if X is None and y is not None:
-        raise ValueError("y needs the points X at which it was observed.")
-    subject = Subject.of(model, X)
+    subject = Subject.of(model, X, y)
     stride = thinning(len(subject.X))
     points, positions, faces = _shape(subject, stride)
     quantities = [predicted(model, points, output)]
@@ -131,7 +128,7 @@ def _shape(subject: Subject, stride: int) -> tuple[FloatArray, FloatArray, IntAr
         embedded = geometry.embed(X[::stride])
         return X[::stride], embedded @ leading_axes(embedded), None
     sphere = isinstance(geometry, LonLat)
-    west, east, south, north = region_of(in_degrees(geometry, X)) if sphere else (-180, 180, -180, 180)
+    west, east, south, north = region_of(geometry.in_degrees(X)) if sphere else (-180, 180, -180, 180)
     H = int(np.sqrt(_NODES / 2))
     W = 2 * H
     degrees = grid(np.linspace(west, east, W), np.linspace(south, north, H))
@@ -139,7 +136,7 @@ def _shape(subject: Subject, stride: int) -> tuple[FloatArray, FloatArray, IntAr
     faces = (corner + np.array([[0, 1, W + 1], [0, W + 1, W]])).reshape(-1, 3)
     u, v = np.radians(degrees).T
     ring = (0 if sphere else 2.2) + np.cos(v)
-    return from_degrees(geometry, degrees), np.c_[ring * np.cos(u), ring * np.sin(u), np.sin(v)], faces
+    return geometry.from_degrees(degrees), np.c_[ring * np.cos(u), ring * np.sin(u), np.sin(v)], faces
 
 
 def _eye(positions: FloatArray, subject: Subject) -> dict[str, Any]:

@@ -161,9 +161,5 @@ def _rasterise(corners: FloatArray, H: int, W: int) -> tuple[IntArray, FloatArra
                 # The slack keeps a pixel on a shared edge from falling between both faces.
                 if min(b, c, 1 - b - c) > -1e-9 and z > nearest[row, column]:
                     face[row, column], nearest[row, column] = f, z
-                    weights[row, column, 0], weights[row, column, 1], weights[row, column, 2] = (
-                        1 - b - c,
-                        b,
-                        c,
-                    )
+                    weights[row, column] = 1 - b - c, b, c
     return face, weights

@@ -15,7 +15,7 @@ from .._types import FloatArray
 from .._validation import check_points
 from ..atlas import Atlas
 from ..manifolds import Angles, Geometry, LonLat, Mesh, Quaternions
-from ._flat import Line, Sheet, from_degrees
+from ._flat import Line, Sheet
 from ._solid import Cloud, Direction, Surface
 from ._view import View
 
@@ -41,9 +41,10 @@ class Subject:
         return tuple("xyz"[:D]) if D <= 3 else tuple(f"column {j + 1}" for j in range(D))
 
     @classmethod
-    def of(cls, model: Any, X: Any = None) -> Self:
-        """Take the points `X`, or else an estimator's samples or an atlas's centres."""
-        check_is_fitted(model)
+    def of(cls, model: Any, X: Any = None, y: Any = None) -> Self:
+        """Take the points `X`, or else an estimator's samples or an atlas's centres, which have no `y`."""
+        if X is None and y is not None:
+            raise ValueError("y needs the points X at which it was observed.")
         geometry = atlas_of(model)._geometry
         if X is None:
             if isinstance(model, Atlas) and not isinstance(geometry, LonLat | Angles | Mesh):
@@ -100,10 +101,10 @@ def _coordinates(geometry: Geometry, embedded: FloatArray) -> FloatArray:
     """Invert `geometry.embed`."""
     if isinstance(geometry, LonLat):
         x, y, z = embedded.T
-        return from_degrees(geometry, np.degrees(np.c_[np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))]))
+        return geometry.from_degrees(np.degrees(np.c_[np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))]))
     if isinstance(geometry, Angles):
         cos, sin = np.split(embedded, 2, axis=1)
-        return from_degrees(geometry, np.degrees(np.arctan2(sin, cos)))
+        return geometry.from_degrees(np.degrees(np.arctan2(sin, cos)))
     if isinstance(geometry, Quaternions):
         return Rotation.from_matrix(embedded.reshape(-1, 3, 3)).as_quat(scalar_first=geometry.scalar_first)
     return embedded[:, :3] if isinstance(geometry, Mesh) else embedded

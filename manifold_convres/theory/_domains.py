@@ -10,6 +10,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from .._types import FloatArray
+from ..manifolds._vectors import unit
 from ..nn._convresnet import check_counts
 from ._reach import estimate_reach
 
@@ -197,8 +198,3 @@ def climb(
 def ball_volume(dim: int) -> float:
     """Return the volume of the unit ball."""
     return math.pi ** (dim / 2) / math.gamma(dim / 2 + 1)
-
-
-def unit(vectors: FloatArray) -> FloatArray:
-    """Return the rows scaled to length one; zero rows stay zero."""
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.finfo(float).tiny)

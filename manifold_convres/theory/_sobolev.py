@@ -8,7 +8,8 @@ import numpy as np
 from scipy.spatial.distance import pdist
 
 from .._types import FloatArray
-from ._domains import Cube, Manifold, as_domain, ball_volume, unit
+from ..manifolds._vectors import unit
+from ._domains import Cube, Manifold, as_domain, ball_volume
 from ._functions import as_torch, value_and_gradient, values
 
 _OCTAVES = 16
