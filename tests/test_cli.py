@@ -13,8 +13,9 @@ from matplotlib.image import imread
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.io import netcdf_file
 from scipy.spatial.transform import Rotation
+from shapes import error
 
-from manifold_convres import ManifoldRegressor, load
+from manifold_convres import ManifoldClassifier, ManifoldRegressor, load
 from manifold_convres._atomic import atomic_write
 from manifold_convres.cli import main
 from manifold_convres.manifolds import LonLat, Mesh
@@ -81,6 +82,51 @@ def test_a_grid_becomes_netcdf():
         assert (lat.units, values.dimensions) == (b"degrees_north", ("lat", "lon"))
         assert_allclose(values[:] - np.sin(np.radians(lat[:]))[:, None], 0, atol=1e-3)
         assert {"prediction_std", "in_support"} < set(file.variables)
+
+
+def test_a_saved_classifier_predicts_its_labels(samples, capsys):
+    sides = samples.lat.gt(0).map({True: "north", False: "=south"}).astype(object)
+    ManifoldClassifier(LonLat(), solver="construct").fit(samples[["lon", "lat"]], sides).save("sides")
+    Path("queries.csv").write_text("lon,lat\n10,60\n200,-60\n")
+    assert run("predict sides queries.csv -o out.npz") == 0
+    with np.load("out.npz") as out:
+        assert out["prediction"].tolist() == ["north", "=south"]
+
+    Path("queries.csv").write_text("lon,lat\n10,60\n5,\n200,-60\n")
+    assert run("predict sides queries.csv -o out.csv --plot map.png") == 0
+    assert Path("out.csv").read_text().splitlines()[1:] == ["10,60,north", "5,,", "200,-60,'=south"]
+    assert run("predict sides queries.csv --std -o out.csv") == 1
+    assert "need a regressor" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("out", ["map.nc", "map.ply"])
+def test_formats_of_numbers_take_numbered_classes_and_refuse_named_ones(samples, out, capsys):
+    ball = trimesh.creation.icosphere(2)
+    ball.export("ball.ply")
+    X = samples[["lon", "lat"]].to_numpy()
+    manifold, X, where = (LonLat(), X, "--grid 30") if out == "map.nc" else (None, ball.vertices, "ball.ply")
+    for name, labels in ("named", ["low", "high"]), ("numbered", [3, 7]):
+        y = np.take(labels, X[:, -1] > 0)
+        ManifoldClassifier(manifold, solver="construct").fit(X, y).save(name)
+    assert run(f"predict named {where} -o {out}") == 1
+    assert "classes are text" in capsys.readouterr().err and not Path(out).exists()
+    assert run(f"predict numbered {where} -o {out}") == 0
+    if out == "map.nc":
+        with netcdf_file(out, mmap=False) as file:
+            assert_array_equal(file.variables["prediction"][[0, -1], 0], [3, 7])
+    else:
+        assert_array_equal(Mesh.load(out).point_data["prediction"], load("numbered").predict(X))
+
+
+def test_fit_can_train_the_charts(samples):
+    predictions = {}
+    for solver in "construct", "train":
+        assert run(f"{FIT} --solver {solver} -q -o {solver}") == 0
+        assert load(solver).solver == solver
+        assert run(f"predict {solver} samples.csv -o out.csv") == 0
+        predictions[solver] = pd.read_csv("out.csv").prediction
+    assert error(predictions["train"], samples.height) < 0.05
+    assert error(predictions["train"], predictions["construct"]) > 1e-9
 
 
 def test_wind_in_radians_from_npz_to_npz(samples):

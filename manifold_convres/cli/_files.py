@@ -106,8 +106,10 @@ def picture(path: Path | None, inputs: Iterable[Path | None]) -> Iterator[Callab
         yield partial(plot.save, temporary)
 
 
-def require_writable(path: Path, table: Table) -> None:
-    """Refuse, before any work is done, a format that cannot hold `table`."""
+def require_writable(path: Path, table: Table, text: bool) -> None:
+    """Refuse, before any work is done, a format that cannot hold `table`, or new values that are `text`."""
+    if text and path.suffix.lower() in (".nc", ".ply"):
+        raise ValueError(f"{path} holds only numbers, but the classes are text. Write a .csv or .npz file.")
     extra = (
         FIELD_SUFFIXES if isinstance(table, MeshTable) else (".nc",) if isinstance(table, GridTable) else ()
     )
@@ -136,7 +138,7 @@ def _write_netcdf(path: Path, grid: GridTable, fields: Mapping[str, np.ndarray])
 
 def write_table(path: Path, table: Table, fields: Mapping[str, np.ndarray]) -> list[str]:
     """Write `table` and, after its own columns, the new `fields`. Return the names that these got."""
-    suffix, text = path.suffix.lower(), isinstance(table, TextTable)
+    suffix = path.suffix.lower()
     taken = list(table.names if isinstance(table, TextTable) else table.arrays)
     new = {unused_name(name, taken): values for name, values in fields.items()}
     if isinstance(table, GridTable) and suffix == ".nc":
@@ -152,10 +154,10 @@ def write_table(path: Path, table: Table, fields: Mapping[str, np.ndarray]) -> l
         else:
             n_rows = len(next(iter(new.values())))
             rows = {name: values for name, values in table.arrays.items() if values.shape[:1] == (n_rows,)}
-            columns, style = list(scalar_columns(rows).items()), Style()
+            columns, style = list(scalar_columns(rows).items()), Style("," if suffix == ".csv" else "\t")
         if suffix == ".csv" and style.delimiter not in ",;":
             style = style._replace(delimiter=";" if style.decimal == "," else ",")
-        elif suffix == ".tsv" or (suffix != ".csv" and (not text or style.delimiter == " ")):
+        elif suffix == ".tsv" or (suffix != ".csv" and style.delimiter == " "):
             style = style._replace(delimiter="\t")
         write_text(path, [*columns, *new.items()], style)
     return list(new)

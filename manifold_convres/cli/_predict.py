@@ -46,8 +46,7 @@ def _grid(options: Namespace, model: Any) -> tuple[Table, FloatArray, list[str]]
     if not isinstance(model.manifold, LonLat):
         raise ValueError("A grid needs a model fitted with --lonlat. Give a file of POINTS instead.")
     grid = make_grid(1.0 if options.grid is None else options.grid, options.region or _GLOBE)
-    X = grid.numbers(["lon", "lat"])
-    return grid, X if model.manifold.degrees else np.radians(X), ["lon", "lat"]
+    return grid, model.manifold.from_degrees(grid.numbers(["lon", "lat"])), ["lon", "lat"]
 
 
 def _points(options: Namespace, model: Any) -> tuple[Table, FloatArray, list[str]]:
@@ -70,12 +69,17 @@ def _points(options: Namespace, model: Any) -> tuple[Table, FloatArray, list[str
     return table, X, labels
 
 
+def _is_text(labels: np.ndarray) -> bool:
+    """Labels from pandas are objects, which no file of ours may hold."""
+    return labels.dtype.kind not in "biuf"
+
+
 def _evaluate(model: Any, X: FloatArray, axes: list[str], std: bool, gradient: bool) -> dict[str, np.ndarray]:
     """Return the new columns by name."""
     if (std or gradient) and is_classifier(model):
         raise ValueError("--std and --gradient need a regressor, and this model is a classifier.")
     values, spread = model.predict(X, return_std=True) if std else (model.predict(X), None)
-    values = values.reshape(len(X), -1)
+    values = (values.astype(str) if _is_text(values) else values).reshape(len(X), -1)
     targets = model.metadata_.get("targets") or range(values.shape[1])
     tags = [f"_{target}" for target in targets] if values.shape[1] > 1 else [""]
     fields = {f"prediction{tag}": values[:, j] for j, tag in enumerate(tags)}
@@ -109,16 +113,14 @@ def _extend(options: Namespace, model: Any) -> FloatArray:
     """Write the points with their new columns, report, and return the points."""
     with output(options.output, [options.model, options.points]) as temporary:
         table, X, labels = (_points if options.points else _grid)(options, model)
-        require_writable(options.output, table)
+        require_writable(options.output, table, is_classifier(model) and _is_text(model.classes_))
         n_rows, rows = len(X), np.flatnonzero(np.isfinite(X).all(axis=1))
         if not len(rows):
             raise ValueError(f"No row of {table.path} has a value for each of {', '.join(labels)}.")
         X = X[rows]
         with table.pointing_at(rows):
-            fields, supported = (
-                _evaluate(model, X, labels, options.std, options.gradient),
-                model.in_support(X),
-            )
+            fields = _evaluate(model, X, labels, options.std, options.gradient)
+            supported = model.in_support(X)
         if not options.points:
             # A grid goes where the data does not, so a map needs this to mask it.
             fields["in_support"] = supported
