@@ -21,6 +21,7 @@ SAVED_AS = {
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "Windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
     "Unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "stray NUL": CLEAN.replace("Lima", "Lima\0"),
     "old Mac": CLEAN.replace("\n", "\r"),
     "decimal commas": EUROPEAN,
     "decimal commas and tabs": EUROPEAN.replace(";", "\t"),

@@ -83,7 +83,7 @@ def _encoding(path: Path) -> str:
     # With no chunk of text to judge, the first encoding that fits wins. By its looks, a valid UTF-8 header
     # with a Greek letter would pass for Windows-1252.
     found = from_bytes(path.read_bytes(), steps=1, chunk_size=0, cp_isolation=_ENCODINGS).best()
-    if found is None or "\0" in str(found):
+    if found is None or "\0\0\0" in str(found)[:1000]:
         raise ValueError(f"{path} is no text file. Save the table as CSV or TSV in UTF-8, or as NPZ.")
     return "utf-8-sig" if found.bom and found.encoding == "utf_8" else found.encoding
 
