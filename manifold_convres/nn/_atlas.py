@@ -7,9 +7,9 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from manifold_convres.atlas import Atlas
-from manifold_convres.nn._convresnet import ConvResNet, check_counts
-from manifold_convres.nn._stack import forward_pairs, random_stack, unstack
+from ..atlas import Atlas
+from ._convresnet import ConvResNet, check_counts
+from ._stack import forward_pairs, random_stack, unstack
 
 _SPREAD = 6.0  # takes a chart's support, a quarter of the cube either way, to the span of the first kinks
 

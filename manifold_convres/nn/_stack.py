@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from manifold_convres.nn._convresnet import ConvResNet, OneSidedConv
+from ._convresnet import ConvResNet, OneSidedConv
 
 _TILE_BUDGET = 2**21  # numbers held at once, in gathered weights and activations
 
