@@ -7,6 +7,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
@@ -82,10 +83,13 @@ class AtlasEstimator(BaseEstimator):
 
     def _construct(self, geometry: Geometry, X: FloatArray, Y: FloatArray, weights: FloatArray) -> "_Attempt":
         points = geometry.embed(X)
-        first, site = distinct_sites(points)
+        first, site = distinct_sites(points, self.n_jobs)
         sites, mass = np.ascontiguousarray(points[first]), np.bincount(site, weights).astype(float)
         # Repeated measurements become one heavier sample. Their scatter still counts as error.
-        means = Y[first] + _site_means(Y - Y[first][site], site, weights, mass)
+        means = Y[first]
+        if len(first) < len(X):
+            sites += _site_means(points - sites[site], site, weights, mass)
+            means += _site_means(Y - means[site], site, weights, mass)
 
         rng = np.random.default_rng(self.random_state)
         atlas = cover(sites, self.intrinsic_dim or geometry.dim, self.radius, rng, self.n_jobs)
@@ -216,4 +220,5 @@ def _agree_between(first: _Attempt, other: _Attempt, X: FloatArray, Y: FloatArra
 
 
 def _site_means(values: FloatArray, site: IntArray, weights: FloatArray, mass: FloatArray) -> FloatArray:
-    return np.stack([np.bincount(site, weights * column) / mass for column in values.T], axis=1)
+    shares = weights / mass[site]
+    return sparse.coo_array((shares, (site, np.arange(len(site))))) @ values

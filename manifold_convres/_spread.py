@@ -1,15 +1,17 @@
 """Error bars, and whether there is data near a point, from the samples and their held-out errors."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 
 from ._model import Model
-from ._parallel import split
+from ._parallel import on_threads, split
 from ._types import BoolArray, FloatArray, IntArray
 from .atlas import Neighbours
+from .solvers import blend
 
 _AVERAGED = 32  # neighbours whose squared errors make a local variance
 _SUPPORTING = 12  # a sample supports points about as far away as its twelfth neighbour
@@ -35,14 +37,16 @@ class Evidence:
         """Return the variance, (n, k), of a new observation about the prediction.
 
         It is a calibrated local mean of squared held-out errors. In gaps wider than those among the
-        samples, it grows at the function's typical slope, up to the function's whole variance.
+        samples, it grows at the function's typical slope, up to the function's whole variance. It
+        is never much less than the charts differ, which shows errors between the rows of a grid that
+        leaving out one sample hides.
         """
         factor, slope, ceiling = self._calibration
         variance = np.empty((len(X), len(factor)))
         for rows, distances, found in self._nearest(X, _AVERAGED, n_jobs):
             growth = slope * self._gaps(distances, found, n_jobs)[:, None]
             variance[rows] = factor * self._local(distances, found) + ceiling * np.tanh(growth) ** 2
-        return variance
+        return np.maximum(variance, 4 * _disagreement(self.model, X, n_jobs))
 
     def _nearest(
         self, X: FloatArray, k: int, n_jobs: int | None
@@ -91,3 +95,22 @@ class Evidence:
         spread = here.std(axis=0)
         slopes = (here - there) / (spread + 1e-300) / distances[:, -1:]
         return factor, np.sqrt(np.mean(slopes**2, axis=0) / 2), spread**2
+
+
+@dataclass(frozen=True)
+class _WithSquares:
+    """Pieces whose outputs are followed by their squares."""
+
+    pieces: Any
+
+    def jets(self, *arguments: Any) -> FloatArray:
+        values = self.pieces.jets(*arguments)
+        return np.concatenate([values, values * values], axis=2)
+
+
+def _disagreement(model: Model, X: FloatArray, n_jobs: int | None) -> FloatArray:
+    """Return the variance, (n, k), of the charts' values under the partition of unity."""
+    layers = [replace(layer, pieces=cast(Any, _WithSquares(layer.pieces))) for layer in model.layers]
+    tasks = [(layers, np.array(X[part], order="C")) for part in split(len(X), 32_768 / len(model.scale))]
+    mean, square = np.split(np.concatenate(on_threads(blend, tasks, n_jobs), axis=1)[0], 2, axis=1)
+    return np.clip(square - mean * mean - 1e-15, 0, 1 / 16) * model.scale**2

@@ -71,9 +71,9 @@ def test_a_task_carries_only_its_own_part(monkeypatch):
         return run
 
     monkeypatch.setattr(_parallel.joblib, "Parallel", here)
-    points = sphere(100_000)
+    points = sphere(200_000)
     with joblib.parallel_config(backend="loky"):
-        model = ManifoldRegressor().fit(points, np.sin(300 * points[:, 0]))
+        model = ManifoldRegressor(degree=3).fit(points, np.sin(300 * points[:, 0]))
         assert max(sizes) < points.nbytes / 2
         sizes.clear()
         model.predict(sphere(400_000, seed=1))

@@ -219,3 +219,50 @@ def test_gaussian_data_is_no_worse_than_ridge(n, D):
     y = truth + 0.3 * rng.normal(size=len(X))
     ours, ridge = (model.fit(X[:n], y[:n]).predict(X[n:]) for model in (ManifoldRegressor(), Ridge()))
     assert error(ours, y[n:]) < 1.02 * error(ridge, y[n:])
+
+
+def test_a_float32_copy_of_noisy_rows_is_a_repetition():
+    X, Q = sphere(1000), sphere(500, seed=1)
+    y = smooth(X) + 0.05 * np.random.default_rng(0).normal(size=1000)
+    model = fit(np.r_[X, X.astype(np.float32)], np.r_[y, y])
+    assert model.cv_rmse_ == pytest.approx(0.05, rel=0.15)
+    assert error(model.predict(Q), smooth(Q)) < 0.03
+
+
+def test_a_fill_value_among_the_coordinates_leaves_the_rest_fitted():
+    X, Q = sphere(1000), sphere(300, seed=1)
+    y = smooth(X)
+    X[0] = 9.97e36
+    assert error(fit(X, y).predict(Q), smooth(Q)) < 1e-3
+
+
+def test_far_apart_plots_of_few_samples_are_each_resolved():
+    rng = np.random.default_rng(0)
+    local = rng.uniform(-1, 1, (2, 30, 20, 2)) * np.array([1, 0.8])[:, None, None, None]
+    (X, Q), (y, truth) = (
+        (local + rng.uniform(0, 3000, (30, 1, 2))).reshape(2, -1, 2),
+        np.sin(local.sum(axis=3)).reshape(2, -1),
+    )
+    assert error(fit(X, y).predict(Q), truth) < 0.05
+
+
+def test_a_grid_with_wider_layers_is_a_volume():
+    X = np.stack(np.meshgrid(*(np.linspace(0, 1, count) for count in (20, 20, 8))), axis=-1).reshape(-1, 3)
+    model, Q = fit(X, smooth(X)), np.random.default_rng(0).uniform(size=(300, 3))
+    assert model.intrinsic_dim_ == 3
+    assert error(model.predict(Q), smooth(Q)) < 0.01
+
+
+@pytest.mark.parametrize("n", [4000, 12_000])
+def test_a_narrow_peak_on_a_quiet_background_is_no_outlier(n):
+    X = sphere(n, seed=1)
+    truth = np.exp(-n / 8 * (1 - X @ X[0]))
+    model = fit(X, truth + 0.01 * np.random.default_rng(0).normal(size=n))
+    assert np.abs(model.predict(X) - truth).max() < 0.15
+
+
+def test_error_bars_see_between_the_rows_of_an_exact_grid():
+    X = np.stack(np.meshgrid(np.linspace(0, 1, 100), np.linspace(0, 1, 20)), axis=-1).reshape(-1, 2)
+    Q = np.random.default_rng(0).uniform(size=(1000, 2))
+    values, spread = fit(X, np.sin(5 * X[:, 0]) * np.cos(7 * X[:, 1])).predict(Q, return_std=True)
+    assert np.sqrt(np.mean(spread**2)) > 0.3 * np.std(values - np.sin(5 * Q[:, 0]) * np.cos(7 * Q[:, 1]))

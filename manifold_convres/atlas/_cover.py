@@ -24,7 +24,9 @@ class Level(NamedTuple):
 
     charts: Charts
     reach: FloatArray  # (C,): a chart's samples lie this near its centre
-    patches: IntArray  # (C, k): those samples, or a random part of them, nearest first
+    patches: (
+        IntArray  # (C, k): those samples, or a random part of them, nearest first; padded with the nearest
+    )
     size: int  # how many samples a chart has in all
 
     @property
@@ -61,13 +63,15 @@ def cover(
     dim = int(dim or estimate_dimension(everything))
     rank = rng.permutation(n)
     levels, size = [], round(_FINEST * 1.5 ** (np.clip(dim, 2, 60) - 2))
+    if dim <= 3 and n >= 20:
+        size = min(size, max(6 * dim, 12, n // 3))
     if radius is not None:
         centers, held = _centers_at_radius(everything, rank, radius)
         size = min(n, max(held, size // 2))
         levels.append(_Scale(everything, rank, size, dim, n_jobs).level_at_radius(centers, radius))
         size *= _GROWTH
     while size < 0.7 * n:
-        levels.append(_Scale(everything, rank, size, dim, n_jobs).level())
+        levels.append(_Scale(everything, rank, size, dim, n_jobs).level(finest=not levels))
         size *= _GROWTH
     # Only the finest charts need follow a track round its bends. Wider ones would bulge far to its sides.
     for level in levels[1:]:
@@ -91,19 +95,19 @@ class _Scale:
         )
         self.support, self.covered = (share ** (1 / max(dim, 2)) for share in (_SUPPORTED, _COVERED))
 
-    def level(self) -> Level:
+    def level(self, finest: bool) -> Level:
         """Make centres of samples until each is well inside a ball, then of points in the gaps left."""
         X, order, batches = self.neighbours.X, self.order, []
         done = np.zeros(len(X), dtype=bool)
         while len(order := order[~done[order]]):
             # Batches this small seldom hold two neighbours, so few searches are wasted.
             batch, order = np.split(order, [max(8, 2 * len(X) // self.k)])
-            batches.append(self._claim(X[np.sort(batch)], done))
+            batches.append(self._claim(X[np.sort(batch)], done, finest))
         centers, reach, patches = map(np.concatenate, zip(*batches, strict=True))
         order = np.argsort(patches[:, 0])
         found = self._charts(centers[order], reach[order], patches[order])
         if len(gaps := self._gaps(found)):
-            found = _joined([found, self._charts(*self._claim(gaps, np.zeros(len(X), dtype=bool)))])
+            found = _joined([found, self._charts(*self._claim(gaps, np.zeros(len(X), dtype=bool), finest))])
         return found._replace(patches=self.kept[found.patches])
 
     def level_at_radius(self, centers: FloatArray, radius: float) -> Level:
@@ -113,9 +117,22 @@ class _Scale:
         # These balls differ in what they hold. A size that no patch has makes solvers search them.
         return found._replace(patches=self.kept[patches], size=self.size + 1)
 
-    def _claim(self, points: FloatArray, done: BoolArray) -> tuple[FloatArray, FloatArray, IntArray]:
+    def _claim(
+        self, points: FloatArray, done: BoolArray, finest: bool
+    ) -> tuple[FloatArray, FloatArray, IntArray]:
         distances, patches = self.neighbours.nearest(points, self.k, self.n_jobs)
         reach = distances.max(axis=1)
+        if finest:
+            # An island of few samples gets charts of its own size. One that reached the next island could
+            # not resolve it. It ends at a jump in distance that chance gives once in a million times.
+            jumps = np.maximum(1e6 ** (1 / (self.dim * np.arange(1, self.k - 2))), 4)
+            ends = distances[:, 3:] > jumps * distances[:, 2:-1]
+            for island in np.flatnonzero(ends.any(axis=1)):
+                count = 3 + ends[island].argmax()
+                patches[island, count:], reach[island] = (
+                    patches[island, 0],
+                    2 * distances[island, :count].max(),
+                )
         new = _accept(patches, distances <= self.covered * reach[:, None], done)
         return points[new], reach[new], patches[new]
 

@@ -1,7 +1,8 @@
 """Estimate the intrinsic dimension from the principal variances of small patches."""
 
 import numpy as np
-from scipy.sparse.csgraph import dijkstra, minimum_spanning_tree
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components, dijkstra, minimum_spanning_tree
 from scipy.spatial.distance import pdist, squareform
 
 from .._types import FloatArray
@@ -22,12 +23,12 @@ def estimate_dimension(neighbours: Neighbours) -> int:
     dim = min((count for k, count in counts.items() if 6 * count <= k), default=0)
     if not dim:
         return _wide_directions(X[None, :: 1 + n // 2048])
+    # From close by, tracks across a surface look like a curve, and the layers of a grid like a sheet.
     if dim == 1 < D and n > 64:
-        # Tracks across a surface look like a curve from close by.
         thinned = X[np.random.default_rng(0).permutation(n)[:1000]]
-        patches = thinned[Neighbours(thinned).nearest(sites, len(thinned) // 8)[1]]
-        return 2 if _wide_directions(patches) > 1 and not _is_one_strand(thinned) else 1
-    return dim
+        wide = _wide_directions(thinned[Neighbours(thinned).nearest(sites, len(thinned) // 8)[1]])
+        return min(wide, 3) if wide > 1 and not _is_one_strand(thinned) else 1
+    return dim + 1 if counts[max(counts)] > dim and _is_in_layers(neighbours, dim) else dim
 
 
 def _wide_directions(patches: FloatArray) -> int:
@@ -44,3 +45,12 @@ def _is_one_strand(points: FloatArray) -> bool:
     tree = minimum_spanning_tree(squareform(distances / distances.min(where=distances > 0, initial=np.inf)))
     end = np.argmax(dijkstra(tree, directed=False, indices=0))
     return bool(dijkstra(tree, directed=False, indices=end).max() > 0.6 * tree.sum())
+
+
+def _is_in_layers(neighbours: Neighbours, dim: int) -> bool:
+    """Whether near neighbours join the points into several separate parts, none of them dominant."""
+    n = len(neighbours.X)
+    found = neighbours.nearest(neighbours.X, 2 * dim + 1)[1]
+    graph = csr_array((np.ones(found.size), found.ravel(), np.arange(n + 1) * found.shape[1]), (n, n))
+    sizes = np.bincount(connected_components(graph, directed=False)[1])
+    return bool(50 <= np.median(sizes) and sizes.max() < 0.3 * n)

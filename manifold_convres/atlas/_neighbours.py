@@ -1,6 +1,8 @@
 """Nearest samples, and samples that are the same site."""
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial import cKDTree
 from sklearn.utils.extmath import randomized_svd
 
@@ -43,8 +45,8 @@ class Neighbours:
         return found[np.linalg.norm(self.X[found] - point, axis=1) <= radius]
 
 
-def distinct_sites(X: FloatArray) -> tuple[IntArray, IntArray]:
-    """Merge rows that differ by rounding alone, such as longitudes 0 and 360.
+def distinct_sites(X: FloatArray, n_jobs: int | None = 1) -> tuple[IntArray, IntArray]:
+    """Merge rows that differ by rounding alone, such as longitudes 0 and 360, or a float32 copy.
 
     Returns
     -------
@@ -53,14 +55,33 @@ def distinct_sites(X: FloatArray) -> tuple[IntArray, IntArray]:
     site : ndarray of shape (n,)
         The site of each row.
     """
-    offsets = X - X[0]
-    tolerance = 1e-12 * np.abs(offsets).max()
+    sample = X[:: 1 + len(X) // 1000]
+    middle = np.median(sample, axis=0)
+    tolerance = 1e-12 * np.quantile(np.abs(sample - middle).max(axis=1), 0.9, method="lower")
     line = np.random.default_rng(0).normal(size=X.shape[1])
-    height = offsets @ (line / np.abs(line).sum())
+    height = (X - middle) @ (line / np.abs(line).sum())
     order = np.argsort(height)
     close = np.flatnonzero(np.diff(height[order]) <= tolerance)
     new = np.ones(len(X), dtype=bool)
     new[close + 1] = np.abs(X[order[close + 1]] - X[order[close]]).max(axis=1) > tolerance
     site = np.empty(len(X), dtype=np.intp)
     site[order] = np.cumsum(new) - 1
-    return order[new], site
+    _, kept, merged = np.unique(_twin_groups(X[order[new]], n_jobs), return_index=True, return_inverse=True)
+    return order[new][kept], merged[site]
+
+
+def _twin_groups(X: FloatArray, n_jobs: int | None) -> IntArray:
+    """Label sites so that those far closer than their neighbours share a label, if many are.
+
+    A twin with a copy of its target would predict it exactly, and make noise look like signal.
+    """
+    if len(X) < 16:
+        return np.arange(len(X))
+    neighbours = Neighbours(X)
+    for points in (X[:: 1 + len(X) // 500], X):
+        distances, found = neighbours.nearest(points, 8, n_jobs)
+        twins = distances < 1e-3 * distances[:, -1:]
+        if twins[:, 1].mean() < 0.03:  # more than even a random curve has
+            return np.arange(len(X))
+    pairs = sparse.coo_array((twins[twins], (np.nonzero(twins)[0], found[twins])), (len(X), len(X)))
+    return connected_components(pairs, directed=False)[1]

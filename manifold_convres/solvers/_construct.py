@@ -83,8 +83,7 @@ def _climb(solver: LevelSolver, finest_only: bool) -> list[_Trial]:
         beaten = False
         if trials:
             gates = stack(fit.patches, fine, coarse, fine_known & known)
-            # A large fit pays for a coarser level only if that is clearly better in many places.
-            beaten = bool(gates.mean() > 0.5 if small else np.mean(gates < 0.3) < 0.3)
+            beaten = _is_beaten(gates, menu, trials[-1].menu, small)
             trials[-1] = replace(trials[-1], rival=bool(beaten or np.mean(gates > 0.5) > 0.3))
             if beaten and not (small or trials[-1].level.on_tracks):
                 break
@@ -96,6 +95,17 @@ def _climb(solver: LevelSolver, finest_only: bool) -> list[_Trial]:
         if known.any():
             fine, fine_known = coarse, known
     return trials
+
+
+def _is_beaten(gates: FloatArray, menu: Menu, finer: Menu, small: bool) -> bool:
+    """Whether to stop at a level with this `menu`, given the `gates` that the next finer level would get."""
+    rough = menu.priors[0].is_rough
+    if not rough and menu.ridges[0] > 0.05:
+        return False  # noise still dominates, and so makes the comparison a coin toss
+    if small:
+        return bool(gates.mean() > 0.5)
+    # On rough data larger charts gain little, so a large fit pays for them only if they clearly do.
+    return bool(np.mean(gates < 0.3) < 0.3 if rough and finer.priors[0].is_rough else gates.mean() > 0.6)
 
 
 def _suspects(trial: _Trial, residuals: FloatArray) -> IntArray:
@@ -112,7 +122,8 @@ def _fallbacks(solver: LevelSolver, levels: list[Level], finer: tuple[Level, Men
     layers = []
     for level in levels:
         every = np.arange(len(level.charts))
-        remote = level is not levels[0] or len(every) == 1
+        # Only flat charts of the next size fill ordinary gaps. Others also span voids, or several sheets.
+        remote = level is not levels[0] or len(every) == 1 or level.charts.frames.shape[1] > solver.cover.dim
         menu = solver.tune(level, every[:: 1 + len(every) // 6], finer, thin=True, remote=remote)
         finer = level, menu
         polynomials = solver.fit(level, every, menu, thin=True).polynomials

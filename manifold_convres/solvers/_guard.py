@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._types import FloatArray
-from ..atlas import Charts, Level
+from ..atlas import Charts, Level, Neighbours
 from ._local import Samples
 from ._polynomials import Polynomials
 
@@ -47,11 +47,17 @@ class Guard:
 
 
 def without_spikes(samples: Samples) -> Samples:
-    """Take the weight from targets far beyond the bulk, such as a -9999, which wide charts would smear.
+    """Take the weight from lone targets far beyond the bulk, such as a -9999, which wide charts would smear.
 
     The finest charts still fit them, and get the weight wherever they prove to be part of the function.
     """
     X, Y, weights = samples
     low, high = np.quantile(Y[:: 1 + len(Y) // 5000], [0.02, 0.98], axis=0)
-    spikes = ((np.abs(Y - (low + high) / 2) > 10 * (high - low)) & (high > low)).any(axis=1)
-    return Samples(X, Y, np.where(spikes, 1e-30 * weights, weights))
+    excess = np.abs(Y - (low + high) / 2) / np.where(high > low, high - low, np.inf)
+    if not len(far := np.flatnonzero((excess > 10).any(axis=1))):
+        return samples
+    around = Neighbours(X).nearest(X[far], min(5, len(X)))[1]
+    lone = ((excess[far] > 10) & (np.median(excess[around], axis=1) < 1)).any(axis=1)
+    weights = weights.copy()
+    weights[far[lone]] *= 1e-30
+    return Samples(X, Y, weights)

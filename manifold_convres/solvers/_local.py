@@ -44,8 +44,10 @@ class Patches:
         """Collect the samples of the charts `which`; a random `most` of them where there are more."""
         charts, known, rng = level.charts[which], level.patches[which], np.random.default_rng(0)
         if known.shape[1] >= min(level.size, most):
-            kept = rng.permutation(known.shape[1]) < most
-            return cls.from_rows(samples, charts, known if kept.all() else known[:, kept])
+            known = known[:, np.r_[True, rng.permutation(known.shape[1] - 1) < most - 1]]
+            real = known != known[:, :1]
+            real[:, 0] = True
+            return cls(samples, charts, known[real], np.r_[0, real.sum(axis=1).cumsum()])
         n = len(samples.X)
         rows = np.flatnonzero(rng.random(n) * level.size < most)
         index = BallIndex.build(charts.centers, level.reach[which] * (1 + 1e-9))
