@@ -2,7 +2,8 @@
 
 python benchmarks/speed.py [peers] [calls] [start] [geometry] [scale] [huge]
 
-`peers` needs stripy, from the extra `benchmarks`. `huge` is ten million points, and runs only if named.
+`peers` needs stripy, built from source for NumPy 2: `pip install --no-binary stripy stripy`. `huge` is ten
+million points, and runs only if named.
 """
 
 import os

@@ -22,7 +22,8 @@ class Model:
     Attributes
     ----------
     layers : list of Layer
-        Finest first. The last is one constant chart of infinite radius.
+        In the order in which they take weight, which is mostly from fine to coarse. The last
+        is one constant chart of infinite radius.
     offset, scale : ndarray of shape (k,)
     """
 

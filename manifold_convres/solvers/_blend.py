@@ -10,7 +10,7 @@ import numpy as np
 from .. import _jets
 from .._parallel import kernel
 from .._types import FloatArray, IntArray
-from ..atlas import FULL_COVER, Charts, normaliser
+from ..atlas import FULL_COVER, BallIndex, Charts, normaliser
 
 
 class Pieces(Protocol):
@@ -46,6 +46,11 @@ class Layer:
         """Make a layer from gates and pieces for the charts `which`, in rising order; the others are shut."""
         everywhere = np.zeros(len(charts))
         everywhere[which] = gates
+        if 0 < 10 * np.count_nonzero(gates) < len(charts):
+            # Shut charts count only where they overlap open ones. Without the rest, the search is quick.
+            opened = charts[which[gates > 0]]
+            near = np.unique(BallIndex.build(opened.centers, 1.5 * opened.radii).holding(charts.centers)[0])
+            charts, everywhere = charts[near], everywhere[near]
         return cls(charts, everywhere, pieces if gates.all() else pieces[np.flatnonzero(gates)])
 
     def within(self, axis: int, low: float, high: float) -> "Layer":
@@ -71,8 +76,8 @@ class Layer:
 def blend(layers: Sequence[Layer], X: FloatArray, directions: FloatArray | None = None) -> FloatArray:
     r"""Return the jet, (J, n, k), of :math:`\sum_i \rho_i(x)\, f_i(x)` along `directions`, (n, t, D).
 
-    Layers come finest first. Chart i has :math:`\rho_i = \ell\, q\, g_i b_i`: its gate g and bump b, its
-    level's `normaliser` q, and the weight :math:`\ell` that finer layers have left.
+    Layers take weight in turn. Chart i has :math:`\rho_i = \ell\, q\, g_i b_i`: its gate g and bump b, its
+    level's `normaliser` q, and the weight :math:`\ell` that earlier layers have left.
     """
     J = 1 if directions is None else directions.shape[1] + 2
     result, left, active = None, _jets.constant(np.ones(len(X)), J), np.arange(len(X))

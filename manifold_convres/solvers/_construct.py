@@ -13,7 +13,7 @@ from ..atlas import Cover, Level, normaliser
 from ._blend import Layer, blend
 from ._gates import stack, sum_over
 from ._levels import Fit, LevelSolver
-from ._local import Patches, Samples
+from ._local import MOST_SAMPLES, Patches, Samples
 from ._polynomials import Polynomials
 from ._tuning import Menu
 
@@ -38,7 +38,7 @@ class _Trial:
 def construct_layers(
     samples: Samples, cover: Cover, degree: int, finest_only: bool, n_jobs: int | None, verbose: bool
 ) -> tuple[list[Layer], FloatArray]:
-    """Return the layers, finest first, and the held-out residuals of their blend, (n, k).
+    """Return the layers, in the order in which they take weight, and their held-out residuals, (n, k).
 
     With `finest_only`, the finest charts take all the weight that they can.
     """
@@ -48,6 +48,8 @@ def construct_layers(
 
     fit = top.fit if top.whole else solver.fit(top.level, np.arange(len(top.level.charts)), top.menu)
     layers = [Layer(top.level.charts, np.ones(len(fit.which)), fit.polynomials)]
+    if finer and not top.level.on_tracks:
+        layers += _patch_holes(solver, finer[-1], X[fit.sums()[0] < 0.05])
     layers += _fallbacks(solver, cover.levels[len(finer) + 1 :], (top.level, top.menu))
     residuals, known = fit.residuals()
     residuals[~known] = Y[~known] - blend(layers, X[~known])[0]
@@ -62,8 +64,8 @@ def construct_layers(
         own, known = fit.residuals()
         gates = stack(fit.patches, own, residuals, known)
         if gates.any():
-            layers.insert(0, Layer.gated(charts, fit.which, gates, fit.polynomials))
-            total = fit.sums()[0] if len(fit.which) == len(charts) else charts.total(X)
+            layers.insert(0, layer := Layer.gated(charts, fit.which, gates, fit.polynomials))
+            total = fit.sums()[0] if len(fit.which) == len(charts) else layer.charts.total(X)
             (taken, weighted), q = fit.sums(gates), normaliser(total[None])[0, :, None]
             residuals = q * weighted + (1 - q * taken[:, None]) * residuals
     return layers, residuals
@@ -76,15 +78,19 @@ def _climb(solver: LevelSolver, finest_only: bool) -> list[_Trial]:
     trials: list[_Trial] = []
     fine, fine_known = np.ones_like(Y), np.ones(len(Y), dtype=bool)
     for level in solver.cover.levels:
+        if trials and level.size > MOST_SAMPLES:
+            break
         probes = solver.probes(level, fine, fine_known)
         menu = solver.tune(level, probes, (trials[-1].level, trials[-1].menu) if trials else None)
         fit = solver.fit(level, np.arange(len(level.charts)) if small else probes, menu)
         coarse, known = fit.residuals()
         beaten = False
         if trials:
-            gates = stack(fit.patches, fine, coarse, fine_known & known)
-            beaten = _is_beaten(gates, menu, trials[-1].menu, small)
-            trials[-1] = replace(trials[-1], rival=bool(beaten or np.mean(gates > 0.5) > 0.3))
+            both = fine_known & known
+            gates = stack(fit.patches, fine, coarse, both)
+            worse = _is_worse(coarse[both], fine[both])
+            beaten = _is_beaten(gates, menu, trials[-1].menu, small, worse)
+            trials[-1] = replace(trials[-1], rival=bool(beaten or (worse and np.mean(gates > 0.5) > 0.3)))
             if beaten and not (small or trials[-1].level.on_tracks):
                 break
         trials.append(_Trial(level, menu, fit))
@@ -97,15 +103,23 @@ def _climb(solver: LevelSolver, finest_only: bool) -> list[_Trial]:
     return trials
 
 
-def _is_beaten(gates: FloatArray, menu: Menu, finer: Menu, small: bool) -> bool:
+def _is_beaten(gates: FloatArray, menu: Menu, finer: Menu, small: bool, worse: bool) -> bool:
     """Whether to stop at a level with this `menu`, given the `gates` that the next finer level would get."""
-    rough = menu.priors[0].is_rough
-    if not rough and menu.ridges[0] > 0.05:
+    if menu.is_smooth_under(0.05):
         return False  # noise still dominates, and so makes the comparison a coin toss
     if small:
         return bool(gates.mean() > 0.5)
-    # On rough data larger charts gain little, so a large fit pays for them only if they clearly do.
-    return bool(np.mean(gates < 0.3) < 0.3 if rough and finer.priors[0].is_rough else gates.mean() > 0.6)
+    if menu.priors[0].is_rough and finer.priors[0].is_rough:
+        # Larger charts gain little here, so a large fit pays for them only if they clearly do.
+        return bool(np.mean(gates < 0.3) < 0.3)
+    return bool(gates.mean() > 0.6 and worse)
+
+
+def _is_worse(these: FloatArray, those: FloatArray) -> bool:
+    """Whether some output's residuals are larger by a fifth, or by more than chance would make them."""
+    excess = these**2 - those**2
+    chance = 2 * np.sqrt((excess**2).sum(axis=0))
+    return bool((excess.sum(axis=0) > np.minimum(chance, 0.2 * (those**2).sum(axis=0))).any())
 
 
 def _suspects(trial: _Trial, residuals: FloatArray) -> IntArray:
@@ -115,6 +129,19 @@ def _suspects(trial: _Trial, residuals: FloatArray) -> IntArray:
     squares = sum_over(patches, residuals**2) / size
     usual = np.maximum(np.median(squares, axis=0), np.median(trial.fit.held_out**2, axis=0) + _EXACT**2)
     return np.flatnonzero((squares > 2 * usual).any(axis=1))
+
+
+def _patch_holes(solver: LevelSolver, finer: _Trial, rims: FloatArray) -> list[Layer]:
+    """Return the `finer` charts at the `rims` of a level's holes, where they far outdo a thin fit."""
+    charts = finer.level.charts
+    if not len(which := np.unique(charts.index.holding(rims)[1])):
+        return []
+    pieces = (
+        finer.fit.polynomials[which]
+        if finer.whole
+        else solver.fit(finer.level, which, finer.menu).polynomials
+    )
+    return [Layer(charts[which], np.ones(len(which)), pieces)]
 
 
 def _fallbacks(solver: LevelSolver, levels: list[Level], finer: tuple[Level, Menu]) -> list[Layer]:

@@ -75,7 +75,7 @@ class LevelSolver:
         X, n_terms = self.samples.X, self._n_terms(level)
         cost = min(level.size, n_terms) ** 2 * (n_terms + level.size / 8) + 20 * level.size * n_terms
         affordable = _PROBE_BUDGET * max(1, len(X) / _LARGE / 2) / cost
-        count = int(np.clip(affordable, 3, min(4 * len(X) / level.size + 1, 128)))
+        count = int(np.clip(affordable, 3, min(len(X) / level.size * (2 if level.size < 50 else 1) + 1, 128)))
         errors = (residuals[known] ** 2).sum(axis=1) + 1e-300
         chances = 1 + errors / errors.mean()
         sites = X[np.random.default_rng(0).choice(np.flatnonzero(known), count, p=chances / chances.sum())]
@@ -103,11 +103,15 @@ class LevelSolver:
             price=(2.0 if thin else 0.4) * min(1, len(self.samples.X) / _LARGE),
         )
         samples = self._samples(level)._replace(Y=self._tuned_targets)
-        return tune(self._design(samples, level, probes, thin), search, self.n_jobs)
+        if thin:
+            n_terms = min(int(1.4 * _thin_samples(level)), _FEWEST_TERMS)
+        else:
+            n_terms = self._n_terms(level, noisy=finer is not None and finer[1].is_smooth_under(1e-4))
+        return tune(self._design(samples, level, probes, n_terms, thin), search, self.n_jobs)
 
     def fit(self, level: Level, which: IntArray, menu: Menu, thin: bool = False) -> Fit:
         """Solve the charts `which` of the level."""
-        design = self._design(self._samples(level), level, which, thin)
+        design = self._design(self._samples(level), level, which, menu.n_terms, thin)
         patches, priors = design.patches, list(dict.fromkeys(menu.priors))
         index = np.array([priors.index(prior) for prior in menu.priors])
         order = np.argsort(index, kind="stable")
@@ -144,21 +148,25 @@ class LevelSolver:
     def _samples(self, level: Level) -> Samples:
         return self.samples if level is self.cover.levels[0] else self.tame
 
-    def _design(self, samples: Samples, level: Level, which: IntArray, thin: bool) -> Design:
-        most = int(np.clip(12_000 // len(level.charts), 32, 2000)) if thin else MOST_SAMPLES
-        n_terms = min(int(1.4 * most), _FEWEST_TERMS) if thin else self._n_terms(level)
-        patches = Patches.gather(samples, level, which, self.n_jobs, most)
+    def _design(self, samples: Samples, level: Level, which: IntArray, n_terms: int, thin: bool) -> Design:
+        patches = Patches.gather(
+            samples, level, which, self.n_jobs, _thin_samples(level) if thin else MOST_SAMPLES
+        )
         return Design(patches, n_terms, self.degree, self.cover.dim)
 
-    def _n_terms(self, level: Level) -> int:
-        """More samples and more coordinates support more terms, up to a budget of arithmetic."""
+    def _n_terms(self, level: Level, noisy: bool = False) -> int:
+        """More samples and more coordinates support more terms, up to a budget. Noise hides the finest."""
         dim, frames = self.cover.dim, level.charts.frames
         normals = min(frames[:: 1 + len(frames) // 500].any(axis=2).sum(axis=1).mean() - dim, 6)
         unit = 1.5 ** min(dim - 2 + normals / 3, 4) * np.sqrt(level.size)
         affordable = np.sqrt(_FIT_BUDGET / (len(frames) * level.size))
-        count = np.clip(affordable, min(10 * unit, _FEWEST_TERMS * min(dim, 4)), 14 * unit)
+        count = np.clip(affordable, min(10 * unit, _FEWEST_TERMS * min(dim, 4)), (10 if noisy else 14) * unit)
         count = min(max(count, _FEWEST_TERMS), _MOST_TERMS, 4 * level.size)
         return int(max(count, 1.5 * frames.shape[1]))
+
+
+def _thin_samples(level: Level) -> int:
+    return int(np.clip(12_000 // len(level.charts), 32, 2000))
 
 
 def _solve_block(

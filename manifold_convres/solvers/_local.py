@@ -74,7 +74,7 @@ class Design:
     """The box that each chart's polynomial lives on, and the terms that suit the box's shape."""
 
     def __init__(self, patches: Patches, n_terms: int, degree: int, dim: int) -> None:
-        self.patches, charts = patches, patches.charts
+        self.patches, self.n_terms, charts = patches, n_terms, patches.charts
         low, high = extents(patches.samples.X, patches.members, patches.starts, charts.centers, charts.frames)
         # The polynomial should carry on past the samples at a boundary, and in many dimensions, where
         # most new points are outermost in some coordinate.

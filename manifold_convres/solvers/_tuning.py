@@ -16,7 +16,8 @@ from ._local import Design
 from ._priors import SMOOTHNESS, Prior, deviations
 
 _RIDGES = 10 ** np.arange(-14, 2.6, 0.5)
-_FIRST_GUESSES = [Prior(2, -2), Prior(4, -1), Prior(6, -1), Prior(6, -5), Prior(6, -12)]
+_FIRST_GUESSES = [Prior(2, -2), Prior(4, -1), Prior(6, -1), Prior(6, -5)]
+_LINEAR = Prior(6, -12)  # in many coordinates, all of those look like noise
 _SAFE = Prior(0, -2)
 _CAUTIOUS = SMOOTHNESS.index(2.5)
 _CAUTIOUS_RIDGE = 1e-8
@@ -26,10 +27,15 @@ _MOST_TRIED, _MOST_ITEMS = 12, 6
 class Menu(NamedTuple):
     """Candidates in order of preference, each with minus the log of how often it is the best."""
 
+    n_terms: int
     warp: int
     priors: list[Prior]
     ridges: FloatArray
     handicaps: FloatArray
+
+    def is_smooth_under(self, noise: float) -> bool:
+        """Whether the data look like a smooth function with noise of at least this share of its variance."""
+        return not self.priors[0].is_rough and self.ridges[0] > noise
 
 
 class Search(NamedTuple):
@@ -43,7 +49,7 @@ class Search(NamedTuple):
 
 def tune(design: Design, search: Search, n_jobs: int | None) -> Menu:
     """Climb to the best prior and warp for the charts of `design`, then draw up the menu."""
-    guesses, warp = _FIRST_GUESSES, 0
+    guesses, warp = _FIRST_GUESSES + [_LINEAR] * (design.steps.shape[1] > 3), 0
     if search.start:
         leading = [prior for prior in dict.fromkeys(search.start.priors) if prior is not _SAFE][:3]
         guesses, warp = [prior.widened(search.widening) for prior in leading], search.start.warp
@@ -68,10 +74,12 @@ def tune(design: Design, search: Search, n_jobs: int | None) -> Menu:
     if ridge < 1e-11 and len(design.patches.members) > len(design.shapes) * design.terms.shape[1]:
         items.append((prior, ridge * 1e-4, share))
     # A chart that is unlike any in the sample, say at a lone spike, needs a penalty that cannot overshoot.
-    if not any(prior.is_rough and 1e-10 < ridge < 0.03 for prior, ridge, _ in items):
+    # Coarser levels that allow for noise do without: finer charts take over where they fail.
+    exposed = not search.start or ridge < 1e-5
+    if exposed and not any(prior.is_rough and 1e-10 < ridge < 0.03 for prior, ridge, _ in items):
         items.append((_SAFE, 0.01, 0.1 / len(design.shapes)))
     priors, ridges, frequencies = zip(*items, strict=True)
-    return Menu(scores.warp, list(priors), np.array(ridges), -np.log(frequencies))
+    return Menu(design.n_terms, scores.warp, list(priors), np.array(ridges), -np.log(frequencies))
 
 
 class _Scores:
