@@ -4,7 +4,7 @@ One rule picks the radius. Climb to larger charts while they predict held-out sa
 back down, and let each finer chart take the share of the weight that lowers the held-out error around it.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,12 +23,11 @@ _EXACT = 2e-9  # of the range of the targets: no other radius could do usefully 
 
 @dataclass(frozen=True)
 class _Trial:
-    """A level, its menu, a fit of some of its charts, and whether it rivals the next coarser level."""
+    """A level, its menu, and a fit of some of its charts."""
 
     level: Level
     menu: Menu
     fit: Fit
-    rival: bool = True
 
     @property
     def whole(self) -> bool:
@@ -57,7 +56,7 @@ def construct_layers(
     for trial in reversed(finer):
         charts, fit = trial.level.charts, trial.fit
         if not trial.whole:
-            which = np.arange(len(charts)) if trial.rival else _suspects(trial, residuals)
+            which = _promising(trial, residuals)
             if not len(which):
                 continue
             fit = solver.fit(trial.level, which, trial.menu)
@@ -82,7 +81,9 @@ def _climb(solver: LevelSolver, finest_only: bool) -> list[_Trial]:
             break
         probes = solver.probes(level, fine, fine_known)
         menu = solver.tune(level, probes, (trials[-1].level, trials[-1].menu) if trials else None)
-        fit = solver.fit(level, np.arange(len(level.charts)) if small else probes, menu)
+        # A fit costs a tenth of a search, so the comparison of levels can afford more charts.
+        tried = np.arange(len(level.charts)) if small else solver.probes(level, fine, fine_known, times=5)
+        fit = solver.fit(level, tried, menu)
         coarse, known = fit.residuals()
         beaten = False
         if trials:
@@ -90,7 +91,6 @@ def _climb(solver: LevelSolver, finest_only: bool) -> list[_Trial]:
             gates = stack(fit.patches, fine, coarse, both)
             worse = _is_worse(coarse[both], fine[both])
             beaten = _is_beaten(gates, menu, trials[-1].menu, small, worse)
-            trials[-1] = replace(trials[-1], rival=bool(beaten or (worse and np.mean(gates > 0.5) > 0.3)))
             if beaten and not (small or trials[-1].level.on_tracks):
                 break
         trials.append(_Trial(level, menu, fit))
@@ -105,10 +105,8 @@ def _climb(solver: LevelSolver, finest_only: bool) -> list[_Trial]:
 
 def _is_beaten(gates: FloatArray, menu: Menu, finer: Menu, small: bool, worse: bool) -> bool:
     """Whether to stop at a level with this `menu`, given the `gates` that the next finer level would get."""
-    if menu.is_smooth_under(0.05):
-        return False  # noise still dominates, and so makes the comparison a coin toss
-    if small:
-        return bool(gates.mean() > 0.5)
+    if small:  # while noise dominates, gates alone are a coin toss
+        return bool(gates.mean() > 0.5 and (worse or not menu.is_smooth_under(0.05)))
     if menu.priors[0].is_rough and finer.priors[0].is_rough:
         # Larger charts gain little here, so a large fit pays for them only if they clearly do.
         return bool(np.mean(gates < 0.3) < 0.3)
@@ -122,9 +120,16 @@ def _is_worse(these: FloatArray, those: FloatArray) -> bool:
     return bool((excess.sum(axis=0) > np.minimum(chance, 0.2 * (those**2).sum(axis=0))).any())
 
 
-def _suspects(trial: _Trial, residuals: FloatArray) -> IntArray:
-    """Return the charts in which coarser ones leave larger residuals than either level usually does."""
+def _promising(trial: _Trial, residuals: FloatArray) -> IntArray:
+    """Return the charts that may improve on `residuals`.
+
+    That is all of them if the sampled ones often do. Otherwise it is those where the residuals are larger
+    than either model's usually are.
+    """
     level, size = trial.level, trial.level.patches.shape[1]
+    own, known = trial.fit.residuals()
+    if np.mean(stack(trial.fit.patches, own, residuals, known) > 0.5) > 0.3:
+        return np.arange(len(level.charts))
     patches = Patches.from_rows(trial.fit.patches.samples, level.charts, level.patches)
     squares = sum_over(patches, residuals**2) / size
     usual = np.maximum(np.median(squares, axis=0), np.median(trial.fit.held_out**2, axis=0) + _EXACT**2)

@@ -70,12 +70,19 @@ class LevelSolver:
         """The samples as all but the finest charts see them."""
         return without_spikes(self.samples)
 
-    def probes(self, level: Level, residuals: FloatArray, known: BoolArray) -> IntArray:
-        """Sample charts where `residuals` are `known`, half of them where those are large."""
+    def probes(self, level: Level, residuals: FloatArray, known: BoolArray, times: int = 1) -> IntArray:
+        """Sample charts where `residuals` are `known`, half of them where those are large.
+
+        They number about `times` as many as a search for the menu can afford.
+        """
         X, n_terms = self.samples.X, self._n_terms(level)
         cost = min(level.size, n_terms) ** 2 * (n_terms + level.size / 8) + 20 * level.size * n_terms
-        affordable = _PROBE_BUDGET * max(1, len(X) / _LARGE / 2) / cost
-        count = int(np.clip(affordable, 3, min(len(X) / level.size * (2 if level.size < 50 else 1) + 1, 128)))
+        # Whoever has climbed past the second level faces a costly fit, which a poor menu would waste.
+        stake = len(X) / _LARGE * (2 if level.size > 3 * self.cover.levels[0].size else 0.5)
+        affordable = _PROBE_BUDGET * min(max(1, stake), 16) / cost
+        count = times * int(
+            np.clip(affordable, 3, min(len(X) / level.size * (2 if level.size < 50 else 1) + 1, 128))
+        )
         errors = (residuals[known] ** 2).sum(axis=1) + 1e-300
         chances = 1 + errors / errors.mean()
         sites = X[np.random.default_rng(0).choice(np.flatnonzero(known), count, p=chances / chances.sum())]
