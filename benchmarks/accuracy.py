@@ -65,7 +65,8 @@ def ours(X, y):
 
 def main():
     warnings.simplefilter("ignore")
-    ours(*datasets.make_sphere(500)[:2])
+    warm = datasets.make_sphere(500)
+    ours(warm.X, warm.y)
     header("Data", "Error", "GP", "Local RBF", "kNN", "Fit, s", "GP's fit, s")
     for name, data, n in tasks():
         test, truth = data.X[n : 3 * N], (data.y if data.truth is None else data.truth)[n : 3 * N]
