@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 import pytest
+from matplotlib import pyplot
 
 from manifold_convres.cli import main
 
@@ -24,6 +25,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "datasets").symlink_to(ROOT / "datasets")
     exec(compile("\n".join(blocks(page, "python")), str(page), "exec"), {})
+    pyplot.close("all")
     for line in "".join(blocks(page, "sh")).splitlines():
         if line.startswith("manifold-convres "):
             assert main(shlex.split(line, comments=True)[1:]) == 0

@@ -81,7 +81,7 @@ class LevelSolver:
         stake = len(X) / _LARGE * (2 if level.size > 3 * self.cover.levels[0].size else 0.5)
         affordable = _PROBE_BUDGET * min(max(1, stake), 16) / cost
         count = times * int(
-            np.clip(affordable, 3, min(len(X) / level.size * (2 if level.size < 50 else 1) + 1, 128))
+            np.clip(affordable, 3, min(len(X) / level.size * (4 if level.size < 50 else 1) + 1, 128))
         )
         errors = (residuals[known] ** 2).sum(axis=1) + 1e-300
         chances = 1 + errors / errors.mean()

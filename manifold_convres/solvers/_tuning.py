@@ -74,9 +74,7 @@ def tune(design: Design, search: Search, n_jobs: int | None) -> Menu:
     if ridge < 1e-11 and len(design.patches.members) > len(design.shapes) * design.terms.shape[1]:
         items.append((prior, ridge * 1e-4, share))
     # A chart that is unlike any in the sample, say at a lone spike, needs a penalty that cannot overshoot.
-    # Coarser levels that allow for noise do without: finer charts take over where they fail.
-    exposed = not search.start or ridge < 1e-5
-    if exposed and not any(prior.is_rough and 1e-10 < ridge < 0.03 for prior, ridge, _ in items):
+    if not any(prior.is_rough and 1e-10 < ridge < 0.03 for prior, ridge, _ in items):
         items.append((_SAFE, 0.01, 0.1 / len(design.shapes)))
     priors, ridges, frequencies = zip(*items, strict=True)
     return Menu(design.n_terms, scores.warp, list(priors), np.array(ridges), -np.log(frequencies))
