@@ -53,6 +53,8 @@ def test_files_of_every_released_format_give_the_outputs_recorded_in_them(path):
     X = np.array(model.metadata_["X"])
     for method, expected in model.metadata_["outputs"].items():
         assert_allclose(getattr(model, method)(X), expected, rtol=1e-5, atol=1e-6)
+    if "std" in model.metadata_:
+        assert_allclose(model.predict(X, return_std=True)[1], model.metadata_["std"], rtol=1e-5, atol=1e-6)
 
 
 def test_a_failed_save_keeps_the_earlier_file(saved, tmp_path):
