@@ -1,4 +1,4 @@
-"""Imports point one way."""
+"""Imports point one way, and never into another package's private modules."""
 
 import ast
 from importlib.util import resolve_name
@@ -7,28 +7,35 @@ from pathlib import Path
 import manifold_convres
 
 ORDER = """
-    _types _jets _parallel _atomic manifolds _validation atlas nn solvers _model _surface _spread _fitted
-    _assembled _torch _file _estimator _regressor _classifier _load __init__ datasets plot theory cli __main__
+    _util manifolds atlas nn model fitting export estimators __init__ io datasets plot theory cli __main__
 """.split()  # noqa: SIM905
 PACKAGE = Path(manifold_convres.__file__).parent
 
 
-def imported_parts(path):
-    package = ".".join(path.relative_to(PACKAGE.parent).parts[:-1])
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.ImportFrom):
-            top, *inner = resolve_name("." * node.level + (node.module or ""), package).split(".")
-            if top == PACKAGE.name:
-                yield from inner[:1] or [
-                    name.name if name.name in ORDER else "__init__" for name in node.names
-                ]
+def imports():
+    """Yield the parts of each module's name, and of each name that it imports from the package."""
+    for path in PACKAGE.rglob("*.py"):
+        source = path.relative_to(PACKAGE).with_suffix("").parts
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                name = "." * node.level + (node.module or "")
+                top, *inner = resolve_name(name, ".".join([PACKAGE.name, *source[:-1]])).split(".")
+                if top == PACKAGE.name:
+                    yield from ((source, (*inner, alias.name)) for alias in node.names)
 
 
-def test_every_part_imports_only_earlier_ones():
-    backward = [
-        (str(path), part)
-        for path in PACKAGE.rglob("*.py")
-        for part in imported_parts(path)
-        if ORDER.index(part) > ORDER.index(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
-    ]
-    assert backward == []
+def row(name):
+    return ORDER.index(name[0] if name[0] in ORDER else "__init__")
+
+
+def test_every_package_imports_only_earlier_ones():
+    assert [(source, target) for source, target in imports() if row(target) > row(source)] == []
+
+
+def test_a_private_name_is_imported_only_inside_the_package_that_holds_it():
+    assert [
+        (source, target)
+        for source, target in imports()
+        for depth, part in enumerate(target)
+        if part.startswith("_") and source[:-1][:depth] != target[:depth]
+    ] == []

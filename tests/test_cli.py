@@ -16,7 +16,7 @@ from scipy.spatial.transform import Rotation
 from shapes import error
 
 from manifold_convres import ManifoldClassifier, ManifoldRegressor, load
-from manifold_convres._atomic import atomic_write
+from manifold_convres._util._atomic import atomic_write
 from manifold_convres.cli import main
 from manifold_convres.manifolds import LonLat, Mesh
 
@@ -228,6 +228,7 @@ def test_a_write_is_whole_or_absent_and_keeps_links_and_permissions():
         raise KeyboardInterrupt
     assert target.read_text() == "old"
     with atomic_write(link) as temporary:
+        assert (temporary.parent, temporary.stat().st_mode & 0o777) == (target.resolve().parent, 0o600)
         temporary.write_text("new")
     assert (target.read_text(), target.stat().st_mode & 0o777, link.is_symlink()) == ("new", 0o600, True)
 

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from manifold_convres.cli._files import read_table, write_table
-from manifold_convres.cli._numbers import parse_columns
+from manifold_convres.io._files import read_table, write_table
+from manifold_convres.io._numbers import parse_columns
 
 CLEAN = "name,lon,lat,höhe\nZürich,8.54,47.37,1408.5\nLima,-77.04,-12.05,-12000.125\n007,151.2,-33.87,23\n"
 NAMES = ["lon", "lat", "höhe"]

@@ -9,8 +9,9 @@ import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
 from numpy.testing import assert_allclose, assert_array_equal
 from shapes import smooth, sphere
+from threadpoolctl import threadpool_limits
 
-from manifold_convres import ManifoldRegressor, _parallel
+from manifold_convres import ManifoldRegressor
 
 X, Q = sphere(8000), sphere(5000, seed=1)
 y = smooth(X) + 0.01 * np.sin(200 * X[:, 0] * X[:, 1])
@@ -33,7 +34,7 @@ def tasks_done(client):
 
 
 def test_the_cluster_gives_the_local_model(client, local):
-    with joblib.parallel_config(backend="dask"):
+    with joblib.parallel_config(backend="dask"), threadpool_limits(1):
         model = ManifoldRegressor(solver="construct").fit(X, y)
         fitted = tasks_done(client)
         remote = model.predict(Q)
@@ -70,7 +71,7 @@ def test_a_task_carries_only_its_own_part(monkeypatch):
 
         return run
 
-    monkeypatch.setattr(_parallel.joblib, "Parallel", here)
+    monkeypatch.setattr(joblib, "Parallel", here)
     points = sphere(200_000)
     with joblib.parallel_config(backend="loky"):
         model = ManifoldRegressor(degree=3).fit(points, np.sin(300 * points[:, 0]))

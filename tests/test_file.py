@@ -1,6 +1,7 @@
 """Saving and loading."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from shapes import smooth, sphere
 
 from manifold_convres import ManifoldRegressor, load
+from manifold_convres.export import _file
+from manifold_convres.model import blend
 
 FIXTURES = Path(__file__).parent / "models"
 
@@ -108,3 +111,63 @@ def test_indices_out_of_range_never_reach_the_kernels(saved, tmp_path, field):
 
     with pytest.raises(ValueError, match="does not exist"):
         load(rewritten(saved, tmp_path / "bad.npz", change))
+
+
+@pytest.mark.parametrize("name", ["v1-jump", "v1-lonlat", "v1-mesh"])
+def test_no_array_of_another_size_reaches_the_kernels(name, tmp_path):
+    path = FIXTURES / f"{name}.model"
+    stored, X = dict(np.load(path)), np.array(load(path).metadata_["X"])
+    for key in stored.keys() - {"header"}:
+        for axis in np.flatnonzero(np.array(stored[key].shape) > 1):
+            np.savez(tmp_path / "cut.npz", **stored | {key: np.delete(stored[key], -1, axis)})
+            try:
+                model = load(tmp_path / "cut.npz")
+            except ValueError:
+                continue
+            # What is left is a fit's history, the candidate charts of version 1, or one face of a mesh.
+            assert np.mean(model.predict(X) == load(path).predict(X)) > 0.9
+
+
+def test_another_number_of_columns_is_refused(saved, tmp_path):
+    with pytest.raises(ValueError, match="do not match"):
+        load(
+            rewritten(
+                saved, tmp_path / "a.npz", lambda header, _: header["attributes"].update(n_features_in_=9)
+            )
+        )
+
+
+def test_a_changed_array_header_is_an_error(saved, tmp_path):
+    content = saved.read_bytes()
+    for found in re.finditer(b"\x93NUMPY", content):
+        # A header that ends two bytes early shifts the numbers, and leaves the end of the member unread.
+        at = found.start() + 8
+        (tmp_path / "a").write_bytes(content[:at] + bytes([content[at] - 2]) + content[at + 1 :])
+        with pytest.raises(ValueError, match="damaged"):
+            load(tmp_path / "a")
+
+
+def test_files_past_the_limit_are_neither_read_nor_written(saved, tmp_path, monkeypatch):
+    np.savez_compressed(tmp_path / "zipped.npz", **np.load(saved))
+    model = load(tmp_path / "zipped.npz")
+    np.savez_compressed(tmp_path / "bomb.npz", **np.load(saved), padding=np.zeros(10**7))
+    with pytest.raises(ValueError, match="unpacks to .* limit"):
+        load(tmp_path / "bomb.npz")
+    monkeypatch.setattr(_file, "MAX_BYTES", 1000)
+    for action in (load, model.save):
+        with pytest.raises(ValueError, match="the limit for a model"):
+            action(saved)
+
+
+@pytest.mark.parametrize("name", ["v1-cloud", "v1-jump", "v1-levels-and-gates"])
+def test_the_atlas_holds_the_charts_and_weights_that_predict_uses(name):
+    model = load(FIXTURES / f"{name}.model")
+    X, record = np.array(model.metadata_["X"]), model._fitted.model
+    rho, rows, values = model.atlas_.partition_of_unity(X).toarray(), np.arange(len(X), dtype=np.int32), []
+    for level in record.levels:
+        for slot, chart in enumerate(np.flatnonzero(level.gates)):
+            values.append(
+                level.pieces.jets(level.charts, X, rows, 0 * rows + chart, 0 * rows + slot, None)[0]
+            )
+    assert len(values) == len(model.atlas_.radii_) == sum(map(len, model.atlas_.levels_))
+    assert_allclose(np.einsum("nC,Cnk->nk", rho, values), blend(record.levels, X)[0], atol=1e-12)

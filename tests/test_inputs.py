@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.interpolate import RBFInterpolator
-from shapes import error, from_lonlat, smooth, smooth_gradient, sphere
+from shapes import error, from_lonlat, smooth, smooth_gradient, sphere, unclamped
 from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsRegressor
 
@@ -135,9 +135,10 @@ def test_few_points(n):
     X, Q = sphere(n), sphere(50, seed=1)
     y = 5 + X[:, 0]
     model = fit(X, y)
-    values, spread = model.predict(Q, return_std=True)
+    spread = model.predict(Q, return_std=True)[1]
     assert np.isfinite(model.atlas_.radii_).sum() == 1
-    assert (np.abs(values - (y.min() + y.max()) / 2) <= 0.7501 * np.ptp(y)).all()
+    # No worse than the mean of the targets, give or take a tenth.
+    assert error(unclamped(model, Q), 5 + Q[:, 0]) <= 1.1 * error(y.mean(), 5 + Q[:, 0])
     assert np.isfinite([spread, model.predict_laplacian(Q), *model.predict_gradient(Q).T]).all()
     assert model.in_support(X).all()
 
@@ -149,7 +150,8 @@ def test_away_from_the_data():
     model, other = fit(X, y), sphere(200, seed=1)
     far = np.r_[other[other[:, 2] < -0.6], [[0, 0, 0], [1e6, 0, 0], [0, 1e100, 0]]]
     values, spread = model.predict(far, return_std=True)
-    assert (np.abs(values - (y.min() + y.max()) / 2) <= 0.7501 * np.ptp(y)).all()
+    assert (np.abs(unclamped(model, far) - (y.min() + y.max()) / 2) <= 0.75 * np.ptp(y)).all()
+    assert_allclose(values[-2:], y.mean())
     assert spread.min() > 100 * np.median(model.predict(X, return_std=True)[1]) and np.isfinite(spread).all()
     assert not model.in_support(far).any()
     assert np.isfinite(model.predict_gradient(far)).all()
@@ -178,7 +180,7 @@ def test_a_sparse_step_does_not_overshoot():
     X /= np.linalg.norm(X, axis=1, keepdims=True)
     y = (X[:, 0] > 0).astype(float)
     y[1::20] = 1 - y[::20]
-    assert np.abs(fit(X, y).predict(sphere(5000, seed=1)) - 0.5).max() <= 0.75
+    assert np.abs(unclamped(fit(X, y), sphere(5000, seed=1)) - 0.5).max() <= 0.75
 
 
 @pytest.mark.parametrize("n", [500, 8000])

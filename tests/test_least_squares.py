@@ -6,8 +6,8 @@ from numpy.polynomial.chebyshev import chebvander
 from numpy.testing import assert_allclose
 from scipy.linalg import null_space
 
-from manifold_convres.solvers._least_squares import Block, losses, solve
-from manifold_convres.solvers._priors import Prior, choose_terms, deviations
+from manifold_convres.fitting.constructed._least_squares import Block, losses, solve
+from manifold_convres.fitting.constructed._priors import Prior, choose_terms, deviations
 
 TERMS, RIDGES = 21, np.array([1e-4, 0.1])
 

@@ -218,3 +218,19 @@ def test_values_for_another_number_of_vertices_get_both_counts(on_ball):
     ball = on_ball[0]
     with pytest.raises(ValueError, match="2562 .* 2000"):
         fit(as_geometry(ball), ball.vertices, np.ones(2000))
+
+
+def test_points_near_the_edge_of_an_open_geomstats_space_are_accepted_and_those_beyond_are_not():
+    from geomstats.geometry.general_linear import GeneralLinear
+    from geomstats.geometry.poincare_ball import PoincareBall
+
+    u = np.random.default_rng(0).uniform(size=(200, 4))
+    disc = (1 - 1e-4) * u[:, :1] ** 0.01 * np.c_[np.cos(6 * u[:, 1]), np.sin(6 * u[:, 1])]
+    for space, X, outside in (
+        (PoincareBall(2), disc, 1.0),
+        (GeneralLinear(2), 1e-3 * (u + np.eye(2).ravel()), 0),
+    ):
+        model = ManifoldRegressor(space).fit(X, X[:, 0])
+        assert model.score(X, X[:, 0]) > 0.99
+        with pytest.raises(ValueError, match="are not on"):
+            model.predict(np.full_like(X[:1], outside))

@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 from sklearn.base import clone
 
 from manifold_convres.manifolds import Geometry, Mesh, as_geometry, restore_geometry
-from manifold_convres.manifolds._closest import build_tree, closest_points
+from manifold_convres.manifolds.mesh._closest import build_tree, closest_points
 
 
 def grid(rows, columns):

@@ -1,15 +1,19 @@
 """Mesh files keep their vertex order and their values, or are refused."""
 
+import json
 import struct
 import sys
 
 import numpy as np
 import pytest
 import trimesh
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from manifold_convres.io._meshes import write_mesh
 from manifold_convres.manifolds import Mesh
-from manifold_convres.manifolds._mesh_files import MAX_FILE_BYTES, write_mesh
+from manifold_convres.manifolds.mesh._files import MAX_FILE_BYTES
 
 # A unit square and a triangle beside it; the first and the last vertex are unused.
 VERTICES = [[9, 9, 9], [0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [2, 0, 0], [7, 7, 7]]
@@ -138,3 +142,96 @@ def test_a_missing_vtk_library_names_the_extra(tmp_path, monkeypatch):
     (tmp_path / "a.vtu").write_text("<VTKFile/>")
     with pytest.raises(ImportError, match=r"manifold_convres\[vtk\]"):
         Mesh.load(tmp_path / "a.vtu")
+
+
+@pytest.mark.parametrize(("order", "endian"), [("<", "little"), (">", "big")])
+@pytest.mark.parametrize("faces", [[(1, 2, 3, 4), (2, 5, 3)], [(1, 2, 3), (1, 3, 4), (2, 5, 3)]])
+def test_binary_ply_in_either_order_with_further_properties_and_elements(tmp_path, order, endian, faces):
+    header = [
+        *("ply", f"format binary_{endian}_endian 1.0", "comment gemessen in Z\xfcrich", "element vertex 7"),
+        *(f"property float64 {axis}" for axis in "xyz"),
+        *("property short depth", f"element face {len(faces)}", "property uchar flag"),
+        *("property list int uint vertex_index", "property list uchar float texcoord"),
+        *("element camera 1", "property float zoom", "end_header", ""),
+    ]
+    body = [struct.pack(f"{order}3dh", *vertex, -i) for i, vertex in enumerate(VERTICES)]
+    body += [struct.pack(f"{order}Bi{len(f)}IB2f", 9, len(f), *f, 2, 0.5, 0.5) for f in faces]
+    (tmp_path / "a.ply").write_bytes("\n".join(header).encode("cp1252") + b"".join(body) + bytes(4))
+    mesh = Mesh.load(tmp_path / "a.ply")
+    assert_array_equal(mesh.vertices, VERTICES)
+    assert_array_equal(mesh.point_data["depth"], -np.arange(7, dtype="i2"), strict=True)
+    assert area(mesh) == 1.5
+
+
+@given(st.integers(4, 12), st.integers(0, 2**16), st.sampled_from(["obj", "off", "ply"]))
+def test_a_star_shaped_polygon_keeps_its_area_and_its_side(tmp_path_factory, n, seed, kind):
+    rng = np.random.default_rng(seed)
+    radii, turns = rng.uniform(0.1, 1, n), 2 * np.pi * np.arange(n) / n
+    axes = np.linalg.qr(rng.normal(size=(3, 2))).Q.T
+    rows = [f"{x} {y} {z}" for x, y, z in (radii * [np.cos(turns), np.sin(turns)]).T @ axes]
+    face = " ".join(map(str, [n, *range(n)]))
+    ply = f"ply\nformat ascii 1.0\nelement vertex {n}" + "".join(f"\nproperty double {a}" for a in "xyz")
+    lines = {
+        "obj": [*(f"v {row}" for row in rows), "f " + " ".join(str(i + 1) for i in range(n))],
+        "off": ["OFF", f"{n} 1 0", *rows, face + " 255 0 0"],
+        "ply": [ply, "element face 1", "property list uchar int vertex_indices", "end_header", *rows, face],
+    }
+    (path := tmp_path_factory.mktemp("star") / f"star.{kind}").write_text("\n".join(lines[kind]))
+    mesh = Mesh.load(path)
+    assert area(mesh) == pytest.approx(radii @ np.roll(radii, 1) * np.sin(2 * np.pi / n) / 2)
+    assert (trimesh.triangles.cross(mesh.vertices[mesh.faces]) @ np.cross(*axes) > 0).all()
+
+
+@pytest.mark.parametrize("tetrahedra", [False, True])
+def test_quadratic_cells_give_the_skin_of_their_volume(tmp_path, tetrahedra):
+    pyvista = pytest.importorskip("pyvista")
+    from vtkmodules.vtkFiltersGeometry import vtkLinearToQuadraticCellsFilter
+
+    block = pyvista.ImageData(dimensions=(3, 4, 5)).to_hexahedra()
+    quadratic = vtkLinearToQuadraticCellsFilter()
+    quadratic.SetInputData(block.triangulate() if tetrahedra else block)
+    quadratic.Update()
+    pyvista.wrap(quadratic.GetOutput()).save(tmp_path / "block.vtu")
+    mesh = Mesh.load(tmp_path / "block.vtu")
+    assert area(mesh) == pytest.approx(2 * (2 * 3 + 3 * 4 + 2 * 4)) and not mesh.point_data
+
+
+def edited_glb(path, geometry, change):
+    raw = trimesh.Scene(geometry).export(file_type="glb")
+    (size,) = struct.unpack_from("<I", raw, 12)
+    header = json.loads(raw[20 : 20 + size])
+    change(header, header["meshes"][0]["primitives"][0])
+    text = json.dumps(header).encode().ljust(4 * size)
+    path.write_bytes(
+        raw[:8] + struct.pack("<II", len(raw) + 3 * size, len(text)) + b"JSON" + text + raw[20 + size :]
+    )
+    return path
+
+
+def test_glb_keeps_its_colours_beside_a_material_and_its_faces_beside_lines(tmp_path):
+    box = trimesh.creation.box()
+    box.visual.vertex_colors = np.arange(32).reshape(8, 4)
+
+    def add_material(header, part):
+        header["materials"], part["material"] = [{"pbrMetallicRoughness": {}}], 0
+
+    mesh = Mesh.load(edited_glb(tmp_path / "a.glb", [box, trimesh.load_path(np.eye(3))], add_material))
+    assert_array_equal(mesh.point_data["green"], np.arange(1, 32, 4))
+    assert area(mesh) == 6
+
+
+@pytest.mark.parametrize(
+    ("change", "feature"),
+    [
+        (lambda header, _: header.update(extensionsRequired=["KHR_draco_mesh_compression"]), "draco"),
+        (lambda header, _: header.update(extensionsRequired=["EXT_meshopt_compression"]), "meshopt"),
+        (
+            lambda header, part: header["accessors"][part["attributes"]["POSITION"]].update(sparse={}),
+            "sparse",
+        ),
+        (lambda _, part: part.update(mode=6), "fans"),
+    ],
+)
+def test_a_glb_feature_that_would_be_misread_is_named(tmp_path, change, feature):
+    with pytest.raises(ValueError, match=f"{feature}.*cannot be read"):
+        Mesh.load(edited_glb(tmp_path / "a.glb", trimesh.creation.box(), change))

@@ -6,11 +6,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from manifold_convres import ManifoldRegressor, nn
-from manifold_convres._assembled import assemble
-from manifold_convres._model import Model
 from manifold_convres.atlas import Charts
+from manifold_convres.export.literal import assemble
 from manifold_convres.manifolds import LonLat
-from manifold_convres.solvers import Layer, Polynomials
+from manifold_convres.model._blend import Level
+from manifold_convres.model._model import Model
+from manifold_convres.model._polynomials import Polynomials
 
 
 def sphere(n, seed, D=3):
@@ -84,7 +85,7 @@ def test_longitudes_and_latitudes_enter_embedded():
     assert_network_is_the_model(model, smooth(X), degrees(QUERIES[:80]), embedded=QUERIES[:80])
 
 
-def random_layer(rng, radii, gates):
+def random_level(rng, radii, gates):
     """Every feature of the record at once, whether or not today's solver would choose it."""
     C, A = len(radii), np.count_nonzero(gates)
     frames = np.linalg.qr(rng.normal(size=(C, 3, 3))).Q.copy()
@@ -93,16 +94,16 @@ def random_layer(rng, radii, gates):
         [[(0, 0, 0), (0, 0, 5), (1, 2, 3), (2, 1, 1)], [(0, 0, 0), (0, 1, 2), (0, 0, 0), (0, 0, 0)]]
     )
     own = rng.normal(size=(A, 3)), rng.random((A, 3)), 0.6, terms.astype(np.uint16), rng.integers(2, size=A)
-    return Layer(charts, gates, Polynomials(*own, rng.normal(size=(A, 2, 4))))
+    return Level(charts, gates, Polynomials(*own, rng.normal(size=(A, 2, 4))))
 
 
 @settings(max_examples=5, deadline=None, derandomize=True, database=None)
 @given(st.integers(0, 2**32 - 1))
 def test_any_record_with_shut_gates_narrow_charts_and_saturation(seed):
     rng = np.random.default_rng(seed)
-    layers = [random_layer(rng, rng.uniform(2, 6, 4), np.array([1, 0, 0.3, 0.8])) for _ in range(2)]
+    levels = [random_level(rng, rng.uniform(2, 6, 4), np.array([1, 0, 0.3, 0.8])) for _ in range(2)]
     model = Model(
-        [*layers, random_layer(rng, np.array([np.inf]), np.ones(1))], np.ones(2), np.array([1, 2.0])
+        [*levels, random_level(rng, np.array([np.inf]), np.ones(1))], np.ones(2), np.array([1, 2.0])
     )
     points = 1.5 * rng.normal(size=(400, 3))
     assert_allclose(assemble(model, scalar=False)(torch.tensor(points)), model.jets(points)[0], atol=1e-8)

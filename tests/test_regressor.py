@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.interpolate import RBFInterpolator
+from scipy.spatial.transform import Rotation
 from scipy.special import sph_harm_y
 from shapes import error, smooth, smooth_gradient, sphere
 from sklearn.exceptions import NotFittedError
@@ -54,6 +55,9 @@ def test_derivatives_are_those_of_predict_where_levels_and_gates_mix():
     X = rng.uniform(-1, 1, (1500, 2))
     y = np.sin(3 / (0.3 + (X**2).sum(axis=1))) + 0.03 * noise(1500)
     model, Q = ManifoldRegressor(solver="construct").fit(X, y), rng.uniform(-1.6, 1.6, (400, 2))
+    rho, ends = model.atlas_.partition_of_unity(Q).toarray(), np.cumsum([*map(len, model.atlas_.levels_)])
+    finest = rho[:, : ends[0]].sum(axis=1)
+    assert ((finest > 0.1) & (finest < 0.9)).any() and rho[:, ends[1] :].max() > 0.1
     steps = 1e-6 * np.eye(2)
     slopes = [(model.predict(Q + step) - model.predict(Q - step)) / 2e-6 for step in steps]
     assert_allclose(model.predict_gradient(Q), np.transpose(slopes), rtol=1e-4, atol=1e-5)
@@ -151,6 +155,26 @@ def test_results_depend_on_neither_threads_nor_batch(n):
         expected = getattr(one, method)(Q)
         assert_array_equal(getattr(three, method)(Q), expected)
         assert_array_equal(getattr(one, method)(Q[7:8]), expected[7:8])
+
+
+@pytest.mark.parametrize("size", [0, 0.05])
+def test_the_order_of_the_rows_changes_nothing(size):
+    X, Q, order = sphere(800), sphere(300, seed=1), np.random.default_rng(0).permutation(800)
+    y = smooth(X) + size * noise(800)
+    expected = ManifoldRegressor().fit(X, y).predict(Q, return_std=True)
+    assert_array_equal(ManifoldRegressor().fit(X[order], y[order]).predict(Q, return_std=True), expected)
+
+
+@settings(max_examples=3)
+@given(st.integers(0, 2**16))
+def test_a_rotation_changes_the_fit_by_less_than_its_error(seed):
+    """Other samples become centres, so the two fits are close, but not equal."""
+    X, Q, turn = sphere(1500), sphere(500, seed=1), Rotation.random(rng=seed).as_matrix()
+    y = smooth(X) + 0.05 * noise(1500)
+    plain, turned = (ManifoldRegressor().fit(X @ R, y) for R in (np.eye(3), turn))
+    values, slopes = plain.predict(Q), plain.predict_gradient(Q)
+    assert error(turned.predict(Q @ turn), values) < error(values, smooth(Q))
+    assert error(turned.predict_gradient(Q @ turn) @ turn.T, slopes) < error(slopes, smooth_gradient(Q))
 
 
 def test_import_and_fit_leave_the_process_as_it_was():

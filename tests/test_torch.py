@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from manifold_convres import Atlas, ManifoldRegressor
 from manifold_convres.manifolds import LonLat
 from manifold_convres.nn import ConvResNet, ConvResNetAtlas
-from manifold_convres.nn._stack import forward, forward_pairs, random_stack, unstack
+from manifold_convres.nn.batched import forward, forward_pairs, random_stack, unstack
 
 TICKS = np.linspace(-1, 1, 21)
 GRID = np.stack(np.meshgrid(TICKS, TICKS), axis=2).reshape(-1, 2)
@@ -38,7 +38,7 @@ def input_gradient(module, X):
 def on_grid(request):
     solver, function = request.param
     model = ManifoldRegressor(solver=solver).fit(GRID, function(GRID))
-    assert len(model._fitted.model.layers) - len(model._fitted.model.constructed().layers) == (
+    assert len(model._fitted.model.levels) - len(model._fitted.model.constructed().levels) == (
         solver != "construct"
     )
     return model
@@ -152,3 +152,13 @@ def test_the_network_of_a_chart_exports_for_any_batch():
     network, z = module.chart_network(0), module.chart_inputs(SPHERE[:9], 0)
     program = torch.export.export(network, (z[:4],), dynamic_shapes=({0: torch.export.Dim("n")},))
     assert_allclose(program.module()(z).detach(), network(z).detach(), rtol=1e-6)
+
+
+def test_a_second_derivative_in_the_input_is_refused_and_one_in_later_weights_is_right():
+    module = ManifoldRegressor(solver="construct").fit(GRID, saddle(GRID)).to_torch()
+    point = torch.tensor([[0.2, 0.3]], dtype=torch.float64, requires_grad=True)
+    with pytest.raises(NotImplementedError, match="no second derivative"):
+        torch.autograd.functional.hessian(lambda x: module(x).sum(), point)
+    weight = torch.tensor(2.0, requires_grad=True)
+    (slope,) = torch.autograd.grad(weight * module(point).sum(), point, create_graph=True)
+    assert torch.autograd.grad(slope[0, 1], weight)[0].item() == pytest.approx(1.2, abs=1e-4)

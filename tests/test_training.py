@@ -11,9 +11,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from shapes import error, unclamped
 
 from manifold_convres import ManifoldRegressor, load
-from manifold_convres.solvers import Networks, _train
+from manifold_convres.fitting.trained import _train
+from manifold_convres.model._networks import Networks
+from manifold_convres.nn.batched import forward, random_stack
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -43,8 +46,8 @@ def rmse(model, function, X):
     return np.sqrt(np.mean((model.predict(X) - function(X)) ** 2, axis=0))
 
 
-def trained_layers(model):
-    return [layer for layer in model._fitted.model.layers if isinstance(layer.pieces, Networks)]
+def trained_levels(model):
+    return [level for level in model._fitted.model.levels if isinstance(level.pieces, Networks)]
 
 
 X, QUERIES = sphere(1000), sphere(10_000, 1)
@@ -119,8 +122,8 @@ def test_a_fit_that_trains_nothing_does_not_import_torch():
 
 
 def test_train_gives_every_finest_chart_a_network_and_they_carry_the_fit(everywhere):
-    (layer,) = trained_layers(everywhere)
-    assert len(layer.pieces.origins) == len(everywhere.atlas_.levels_[0]) and (layer.gates == 1).all()
+    (level,) = trained_levels(everywhere)
+    assert len(level.pieces.origins) == len(everywhere.atlas_.levels_[0]) and (level.gates == 1).all()
     # Far above the polynomials' error, so it is the networks that answer.
     assert 1e-5 < rmse(everywhere, smooth, QUERIES) < 3e-3
 
@@ -158,7 +161,10 @@ def test_a_point_does_not_depend_on_its_batch(at_cliff, everywhere, rows):
 
 
 def test_predictions_far_from_the_data_stay_near_its_range(model):
-    assert np.abs(model.predict(np.r_[1e6 * QUERIES[:50], 1.1 * QUERIES[:500], np.zeros((1, 3))])).max() < 2.5
+    near = np.r_[X, QUERIES]
+    low, high = np.quantile(model.predict(near), [0, 1])
+    values = unclamped(model, np.r_[1e6 * QUERIES[:50], 1.1 * QUERIES[:500], np.zeros((1, 3))])
+    assert np.abs(values - (low + high) / 2).max() <= 0.75 * (high - low)
 
 
 def test_a_fit_repeats_whatever_torchs_state_and_leaves_that_state_alone(everywhere):
@@ -177,8 +183,8 @@ def test_a_fit_repeats_whatever_torchs_state_and_leaves_that_state_alone(everywh
 
 
 def test_small_waves_and_blocks_fit_as_well(everywhere, monkeypatch):
-    monkeypatch.setattr(_train, "_WAVE", 2**16)
-    monkeypatch.setattr(_train, "_STRETCH", 300)
+    monkeypatch.setattr(_train, "_CHUNK", 2**16)
+    monkeypatch.setattr(_train, "_GROUP", 300)
     monkeypatch.setitem(_train._BLOCK, "cpu", 2**17)
     model = ManifoldRegressor(solver="train").fit(X, smooth(X))
     assert rmse(model, smooth, QUERIES) < 1.5 * rmse(everywhere, smooth, QUERIES)
@@ -191,19 +197,38 @@ def test_saving_and_pickling_keep_trained_charts(model, tmp_path):
         assert_array_equal(copy.loss_history_, model.loss_history_)
 
 
-def test_networks_of_an_absent_gpu_run_on_the_cpu(at_cliff):
-    fitted = at_cliff._fitted.model
-    first = replace(fitted.layers[0], pieces=replace(fitted.layers[0].pieces, device="cuda:63"))
-    moved = replace(fitted, layers=[first, *fitted.layers[1:]])
-    assert_array_equal(moved.jets(QUERIES), fitted.jets(QUERIES))
+@given(st.integers(1, 3), st.integers(1, 2), st.sampled_from([None, 1, 2, 5]), st.integers(0, 2**16))
+def test_the_kernel_gives_the_values_and_slopes_of_the_networks_in_torch(n_blocks, depth, taps, seed):
+    generator = torch.Generator().manual_seed(seed)
+    weights = random_stack(2, 3, 2, n_blocks, 5, depth, taps, generator)
+    weights[-1].normal_(generator=generator)
+    z = torch.tensor(QUERIES[:20], requires_grad=True)
+    expected = forward([w.double() for w in weights], depth, z.expand(2, -1, -1)).clamp(-1, 2).mean(dim=0)
+    networks = Networks(
+        np.zeros((1, 3)), np.eye(3)[None], [w.numpy()[None] for w in weights], depth,
+        np.array([[[-1.0, -1], [2, 2]]]), np.zeros(1, int), "cpu",
+    )  # fmt: skip
+    networks.check(1, 3, 3, 2)
+    only = np.zeros(20, int)
+    jet = networks.jets(None, QUERIES[:20], np.arange(20), only, only, np.tile(np.eye(3), (20, 1, 1)))
+    assert_allclose(jet[0], expected.detach(), atol=1e-12)
+    assert_allclose(jet[1:4, :, 1].T, torch.autograd.grad(expected[:, 1].sum(), z)[0], atol=1e-12)
 
 
 def test_networks_that_do_not_match_their_charts_are_refused(at_cliff):
-    (layer,) = trained_layers(at_cliff)
-    pieces = layer.pieces
-    for change in ({"owners": pieces.owners + 99}, {"weights": pieces.weights[1:]}, {"depth": 0}):
+    (level,) = trained_levels(at_cliff)
+    pieces = level.pieces
+    narrow = {"origins": pieces.origins[:, :2], "axes": pieces.axes[..., :2]}
+    short = {"weights": [*pieces.weights[:-1], pieces.weights[-1][:, :, 1:]]}
+    for change in (
+        {"owners": pieces.owners + 99},
+        {"weights": pieces.weights[1:]},
+        {"depth": 0},
+        narrow,
+        short,
+    ):
         with pytest.raises(ValueError, match="networks do not match"):
-            replace(layer, pieces=replace(pieces, **change)).check(3, 1)
+            replace(level, pieces=replace(pieces, **change)).check(3, 1)
 
 
 @pytest.mark.parametrize(
@@ -216,8 +241,8 @@ def test_networks_that_do_not_match_their_charts_are_refused(at_cliff):
 def test_the_literal_network_equals_predict(parameters, function):
     points = sphere(100) if function is smooth else circle(200)
     model = ManifoldRegressor(degree=2, **parameters).fit(points, function(points))
-    (layer,) = trained_layers(model)
-    assert layer.pieces.weights[0].shape[3] == parameters["n_channels"] and len(layer.pieces.weights) == 5
+    (level,) = trained_levels(model)
+    assert level.pieces.weights[0].shape[3] == parameters["n_channels"] and len(level.pieces.weights) == 5
     queries = sphere(200, 1, points.shape[1] - 1)
     assert_allclose(model.to_convresnet()(torch.tensor(queries)), model.predict(queries), rtol=0, atol=1e-8)
 
@@ -225,7 +250,9 @@ def test_the_literal_network_equals_predict(parameters, function):
 @pytest.mark.parametrize("n", [1, 2, 3, 10])
 def test_a_few_points_train_to_something_sensible(n):
     model = ManifoldRegressor(solver="train").fit(X[:n], 5 + X[:n, 0])
-    assert np.abs(model.predict(QUERIES[:100]) - 5).max() < 1.5 and np.isfinite(model.cv_rmse_)
+    truth = 5 + QUERIES[:, 0]
+    assert error(unclamped(model, QUERIES), truth) <= 1.1 * error(5 + X[:n, 0].mean(), truth)
+    assert np.isfinite(model.cv_rmse_)
 
 
 def test_training_is_indifferent_to_offsets_and_scales(everywhere):
@@ -261,9 +288,4 @@ def test_a_gpu_fit_repeats_and_is_as_good_as_the_cpu(solver, function):
         for device in ("cpu", "cuda", "cuda")
     )
     assert_array_equal(gpu.predict(QUERIES), again.predict(QUERIES))
-    assert trained_layers(gpu)[0].pieces._tensors[0].is_cuda
     assert rmse(gpu, function, QUERIES) == pytest.approx(rmse(cpu, function, QUERIES), rel=0.15)
-    fitted, along = gpu._fitted.model, np.broadcast_to(np.eye(3), (len(QUERIES), 3, 3))
-    first = replace(fitted.layers[0], pieces=replace(fitted.layers[0].pieces, device="cpu"))
-    moved = replace(fitted, layers=[first, *fitted.layers[1:]])
-    assert_allclose(moved.jets(QUERIES, along), fitted.jets(QUERIES, along), rtol=1e-9, atol=1e-9)

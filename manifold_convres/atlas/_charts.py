@@ -1,4 +1,4 @@
-"""One level of charts, and its share of the partition of unity."""
+"""A set of charts: their balls, tangent frames and bumps."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -6,13 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from .. import _jets
-from .._parallel import kernel, split
-from .._types import FloatArray, IntArray
+from .._util import FloatArray, IntArray, jets, kernel, split
 from ._search import BallIndex
-
-#: Where a level's bumps sum to this or more, coarser levels get no weight.
-FULL_COVER = 1e-3
 
 
 @dataclass(frozen=True)
@@ -80,7 +75,7 @@ class Charts:
         rest = np.maximum(1 - delta[0], 0)
         if directions is None:
             return (rest * rest * rest)[None]
-        return _jets.compose(delta, rest * rest * rest, -3 * rest * rest, 6 * rest)
+        return jets.compose(delta, rest * rest * rest, -3 * rest * rest, 6 * rest)
 
     def total(self, X: FloatArray) -> FloatArray:
         """Return the sum of the bumps at each point."""
@@ -89,22 +84,6 @@ class Charts:
             rows, charts = self.index.holding(X[part])
             totals.append(np.bincount(rows, self.bumps(X[part], rows, charts)[0], len(X[part])))
         return np.concatenate(totals)
-
-
-def normaliser(total: FloatArray) -> FloatArray:
-    r"""Return the jet of q from that of :math:`S = \sum_i b_i`, where :math:`\tau` is `FULL_COVER`.
-
-    .. math:: q = 1 / (S + \tau \max(0, 1 - S / \tau)^3 / 3)
-
-    A level's pieces of the partition are :math:`q\,b_i`. They sum to one where :math:`S \ge \tau`, and
-    fade smoothly, in favour of coarser levels, where the level ends.
-    """
-    lack = np.maximum(1 - total[0] / FULL_COVER, 0)
-    padded = _jets.compose(
-        total, total[0] + FULL_COVER / 3 * lack * lack * lack, 1 - lack * lack, 2 / FULL_COVER * lack
-    )
-    q = 1 / padded[0]
-    return _jets.compose(padded, q, -q * q, 2 * q * q * q)
 
 
 @kernel

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from .._parallel import kernel, on_threads, split
-from .._types import BoolArray, FloatArray, IntArray
+from .._util import BoolArray, FloatArray, IntArray, kernel, on_threads, split
 from ._charts import Charts
 from ._dimension import estimate_dimension
 from ._frames import MOST_NARROWING, chart_frames, principal_axes
@@ -19,11 +18,11 @@ _SUPPORTED, _COVERED = 0.43, 0.24  # the shares of a chart's samples in its r/2 
 _MOST_COORDINATES = 512
 
 
-class Level(NamedTuple):
+class SampledCharts(NamedTuple):
     """Charts, with what a solver needs to find their samples."""
 
     charts: Charts
-    reach: FloatArray  # (C,): a chart's samples lie this near its centre
+    sample_radii: FloatArray  # (C,): a chart's samples lie this near its centre
     patches: (
         IntArray  # (C, k): those samples, or a random part of them, nearest first; padded with the nearest
     )
@@ -39,7 +38,7 @@ class Cover(NamedTuple):
     """Levels of charts, finest first. The last is one chart around the whole cloud."""
 
     dim: int
-    levels: list[Level]
+    levels: list[SampledCharts]
 
     @property
     def charts(self) -> list[Charts]:
@@ -95,7 +94,7 @@ class _Scale:
         )
         self.support, self.covered = (share ** (1 / max(dim, 2)) for share in (_SUPPORTED, _COVERED))
 
-    def level(self, finest: bool) -> Level:
+    def level(self, finest: bool) -> SampledCharts:
         """Make centres of samples until each is well inside a ball, then of points in the gaps left."""
         X, order, batches = self.neighbours.X, self.order, []
         done = np.zeros(len(X), dtype=bool)
@@ -103,17 +102,17 @@ class _Scale:
             # Batches this small seldom hold two neighbours, so few searches are wasted.
             batch, order = np.split(order, [max(8, 2 * len(X) // self.k)])
             batches.append(self._claim(X[np.sort(batch)], done, finest))
-        centers, reach, patches = map(np.concatenate, zip(*batches, strict=True))
+        centers, sample_radii, patches = map(np.concatenate, zip(*batches, strict=True))
         order = np.argsort(patches[:, 0])
-        found = self._charts(centers[order], reach[order], patches[order])
+        found = self._charts(centers[order], sample_radii[order], patches[order])
         if len(gaps := self._gaps(found)):
             found = _joined([found, self._charts(*self._claim(gaps, np.zeros(len(X), dtype=bool), finest))])
         return found._replace(patches=self.kept[found.patches])
 
-    def level_at_radius(self, centers: FloatArray, radius: float) -> Level:
+    def level_at_radius(self, centers: FloatArray, radius: float) -> SampledCharts:
         distances, patches = self.neighbours.nearest(centers, self.k, self.n_jobs)
-        reach = np.maximum(radius, 1.001 * distances[:, : _FINEST // 2].max(axis=1))
-        found = self._charts(centers, reach, patches, np.full(len(centers), float(radius)))
+        sample_radii = np.maximum(radius, 1.001 * distances[:, : _FINEST // 2].max(axis=1))
+        found = self._charts(centers, sample_radii, patches, np.full(len(centers), float(radius)))
         # These balls differ in what they hold. A size that no patch has makes solvers search them.
         return found._replace(patches=self.kept[patches], size=self.size + 1)
 
@@ -121,7 +120,7 @@ class _Scale:
         self, points: FloatArray, done: BoolArray, finest: bool
     ) -> tuple[FloatArray, FloatArray, IntArray]:
         distances, patches = self.neighbours.nearest(points, self.k, self.n_jobs)
-        reach = distances.max(axis=1)
+        sample_radii = distances.max(axis=1)
         if finest:
             # An island of few samples gets charts of its own size. One that reached the next island could
             # not resolve it. It ends at a jump in distance that chance gives once in a million times.
@@ -129,27 +128,31 @@ class _Scale:
             ends = distances[:, 3:] > jumps * distances[:, 2:-1]
             for island in np.flatnonzero(ends.any(axis=1)):
                 count = 3 + ends[island].argmax()
-                patches[island, count:], reach[island] = (
+                patches[island, count:], sample_radii[island] = (
                     patches[island, 0],
                     2 * distances[island, :count].max(),
                 )
-        new = _accept(patches, distances <= self.covered * reach[:, None], done)
-        return points[new], reach[new], patches[new]
+        new = _accept(patches, distances <= self.covered * sample_radii[:, None], done)
+        return points[new], sample_radii[new], patches[new]
 
     def _charts(
-        self, centers: FloatArray, reach: FloatArray, patches: IntArray, radii: FloatArray | None = None
-    ) -> Level:
-        X, r = self.neighbours.X, 2 * self.support * reach if radii is None else radii
+        self,
+        centers: FloatArray,
+        sample_radii: FloatArray,
+        patches: IntArray,
+        radii: FloatArray | None = None,
+    ) -> SampledCharts:
+        X, r = self.neighbours.X, 2 * self.support * sample_radii if radii is None else radii
 
-        def block(part: slice) -> Level:
+        def block(part: slice) -> SampledCharts:
             offsets = X.take(patches[part], axis=0) - centers[part, None]
             charts = Charts(centers[part], r[part], *chart_frames(offsets, r[part] / 2, self.dim))
-            return Level(charts, reach[part], patches[part], self.size)
+            return SampledCharts(charts, sample_radii[part], patches[part], self.size)
 
         parts = split(len(centers), 200_000 / self.k / X.shape[1])
         return _joined(on_threads(block, [(part,) for part in parts], self.n_jobs))
 
-    def _gaps(self, level: Level) -> FloatArray:
+    def _gaps(self, level: SampledCharts) -> FloatArray:
         """Return points on the rims of supports, toward their outer samples, that no ball covers well."""
         X, charts = self.neighbours.X, level.charts
         index, wide = (
@@ -178,9 +181,11 @@ def _accept(patches: IntArray, near: BoolArray, done: BoolArray) -> BoolArray:
     return new
 
 
-def _joined(parts: list[Level]) -> Level:
-    charts, reach, patches, sizes = zip(*parts, strict=True)
-    return Level(Charts.concatenate(charts), np.concatenate(reach), np.concatenate(patches), sizes[0])
+def _joined(parts: list[SampledCharts]) -> SampledCharts:
+    charts, sample_radii, patches, sizes = zip(*parts, strict=True)
+    return SampledCharts(
+        Charts.concatenate(charts), np.concatenate(sample_radii), np.concatenate(patches), sizes[0]
+    )
 
 
 def _centers_at_radius(neighbours: Neighbours, rank: IntArray, radius: float) -> tuple[FloatArray, int]:
@@ -195,12 +200,14 @@ def _centers_at_radius(neighbours: Neighbours, rank: IntArray, radius: float) ->
     return neighbours.X[np.sort(centres)], int(held)
 
 
-def _whole(X: FloatArray, patch: IntArray, dim: int) -> Level:
+def _whole(X: FloatArray, patch: IntArray, dim: int) -> SampledCharts:
     """Return one chart with every direction in which the cloud extends, and room around it."""
     center = X[patch].mean(axis=0, keepdims=True)
     offsets = X[patch] - center
     frame = principal_axes(offsets[None], min(*X.shape, _MOST_COORDINATES))[0]
     spread = np.abs(offsets @ frame.T).max(axis=0)
     frame = frame[: max(dim, np.count_nonzero(spread > 1e-7 * spread[0]))]
-    reach = np.array([1.001 * cdist(center, X).max() or 1.0])
-    return Level(Charts(center, 4 * reach, frame[None].copy(), np.zeros(1)), reach, patch[None], len(X))
+    sample_radii = np.array([1.001 * cdist(center, X).max() or 1.0])
+    return SampledCharts(
+        Charts(center, 4 * sample_radii, frame[None].copy(), np.zeros(1)), sample_radii, patch[None], len(X)
+    )

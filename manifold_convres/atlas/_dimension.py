@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components, dijkstra, minimum_spanning_tree
 from scipy.spatial.distance import pdist, squareform
 
-from .._types import FloatArray
+from .._util import FloatArray
 from ._neighbours import Neighbours
 
 _SITES = 48

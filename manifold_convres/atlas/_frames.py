@@ -4,7 +4,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from .._types import FloatArray, IntArray
+from .._util import FloatArray, IntArray
 
 _MOST_NORMALS = 6
 _FLAT = 0.03  # heights below this share of a patch's width are ignored

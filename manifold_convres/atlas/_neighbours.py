@@ -6,8 +6,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import cKDTree
 from sklearn.utils.extmath import randomized_svd
 
-from .._parallel import thread_count
-from .._types import FloatArray, IntArray
+from .._util import FloatArray, IntArray, thread_count
 
 _SEARCH_AXES = 20
 

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._parallel import kernel
-from .._types import FloatArray, IntArray
+from .._util import FloatArray, IntArray, kernel
 
 _LEAF_CENTERS = 3
 _MOST_COPIES = 48  # bounds the memory where balls are too wide for cuts to separate them

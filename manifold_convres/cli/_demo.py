@@ -9,10 +9,10 @@ import numpy as np
 from scipy.interpolate import RBFInterpolator
 
 from .. import ManifoldRegressor
-from .._types import FloatArray
+from .._util import FloatArray
 from ..datasets import load_geoid
 from ..manifolds import LonLat
-from ._files import picture
+from ._outputs import picture
 
 _N_WARM_UP = 2000
 

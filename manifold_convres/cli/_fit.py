@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import ManifoldRegressor
-from .._types import FloatArray, IntArray
+from .._util import FloatArray, IntArray
+from ..io import DATA_SUFFIXES, XYZ, MeshTable, Table, counted, folded, is_mesh, read_table
 from ..manifolds import Angles, Geometry, LonLat, Mesh, Quaternions
-from ._files import DATA_SUFFIXES, XYZ, MeshTable, is_mesh, output, picture, read_table
-from ._table import Table, counted, folded
+from ._outputs import output, picture
 
 
 class _Samples(NamedTuple):

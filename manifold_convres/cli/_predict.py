@@ -8,19 +8,20 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from .. import load
-from .._types import FloatArray
-from ..manifolds import LonLat
-from ._files import (
+from .._util import FloatArray
+from ..io import (
     XYZ,
     MeshTable,
+    MissingColumnError,
+    Table,
+    counted,
     make_grid,
-    output,
-    picture,
     read_table,
     require_writable,
     write_table,
 )
-from ._table import MissingColumnError, Table, counted
+from ..manifolds import LonLat
+from ._outputs import output, picture
 
 _GLOBE = (-180, 180, -90, 90)
 

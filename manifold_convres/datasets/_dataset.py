@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .._types import FloatArray, IntArray
+from .._util import FloatArray, IntArray
 
 
 @dataclass(frozen=True, eq=False, repr=False)

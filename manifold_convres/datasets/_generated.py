@@ -6,9 +6,7 @@ import numpy as np
 from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
-from .._types import FloatArray
-from ..manifolds._vectors import unit
-from ._checks import check_count, check_length
+from .._util import FloatArray, check_count, check_length, unit
 from ._dataset import Dataset
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ._checks import check_count, check_length
+from .._util import check_count, check_length
 from ._dataset import Dataset
 
 

@@ -1,18 +1,33 @@
 """Users' coordinates and files as points in R^E, with what is known of their geometry."""
 
 from ._angles import Angles, LonLat
-from ._geometry import Geometry, Tangent
-from ._mesh import Mesh
+from ._geometry import Geometry, PointError, Tangent
 from ._quaternions import Quaternions
 from ._resolve import as_geometry, restore_geometry
+from .mesh import (
+    MAX_FILE_BYTES,
+    MESH_SUFFIXES,
+    PLY_TYPES,
+    VTK_SUFFIXES,
+    Mesh,
+    import_pyvista,
+    require_readable,
+)
 
 __all__ = [
+    "MAX_FILE_BYTES",
+    "MESH_SUFFIXES",
+    "PLY_TYPES",
+    "VTK_SUFFIXES",
     "Angles",
     "Geometry",
     "LonLat",
     "Mesh",
+    "PointError",
     "Quaternions",
     "Tangent",
     "as_geometry",
+    "import_pyvista",
+    "require_readable",
     "restore_geometry",
 ]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import cosdg, sindg
 
-from .._types import FloatArray
+from .._util import FloatArray
 from ._geometry import Geometry, State, Tangent, refuse_rows, require_columns
 
 # Wrapped and shifted conventions stay within this many turns of zero; other units rarely do.
@@ -102,6 +102,9 @@ class LonLat(_Angular):
         # Adding zero turns -0.0 into 0.0, so that equal points also have equal bytes.
         return np.stack([cos_lat * cos_lon, cos_lat * sin_lon, sin_lat], axis=1) + 0.0
 
+    def n_coordinates(self, n_features: int) -> int:
+        return 3
+
     def tangent(self, X: FloatArray) -> Tangent:
         cos_lon, sin_lon, cos_lat, sin_lat = self._cos_sin(X)
         east = np.stack([-sin_lon, cos_lon, np.zeros(len(X))], axis=1)
@@ -145,6 +148,9 @@ class Angles(_Angular):
     def embed(self, X: FloatArray) -> FloatArray:
         angles = np.fmod(self.in_degrees(X), 360)
         return np.hstack([cosdg(angles), sindg(angles)]) + 0.0
+
+    def n_coordinates(self, n_features: int) -> int:
+        return 2 * n_features
 
     def tangent(self, X: FloatArray) -> Tangent:
         points, identity = self.embed(X), np.eye(X.shape[1])

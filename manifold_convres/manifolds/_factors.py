@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._types import BoolArray, FloatArray
+from .._util import BoolArray, FloatArray
 
 
 def _symmetric(A: FloatArray) -> FloatArray:

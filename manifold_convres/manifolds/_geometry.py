@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._types import BoolArray, FloatArray
+from .._util import BoolArray, FloatArray
 
 State = Mapping[str, np.ndarray]
 
@@ -54,6 +54,10 @@ class Geometry:
     def embed(self, X: FloatArray) -> FloatArray:
         """Map finite float64 points of shape (n, D) to shape (n, E), refusing those off the manifold."""
         return X
+
+    def n_coordinates(self, n_features: int) -> int:
+        """Return the number E of columns that `embed` makes of `n_features`."""
+        return n_features
 
     def tangent(self, X: FloatArray) -> Tangent | None:
         """Return the tangent planes at `X`, or None if they have to be learned from the samples."""

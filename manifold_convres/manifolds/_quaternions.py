@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._types import FloatArray
+from .._util import FloatArray, lengths
 from ._geometry import Geometry, State, Tangent, refuse_rows, require_columns
-from ._vectors import lengths
 
 # Wide enough for quaternions printed with two decimals.
 _NORM_TOLERANCE = 0.03
@@ -45,6 +44,9 @@ class Quaternions(Geometry):
             *(x * z - y * w, y * z + x * w, 0.5 - x * x - y * y),
         ]
         return 2 * np.stack(halves, axis=1)
+
+    def n_coordinates(self, n_features: int) -> int:
+        return 9
 
     def tangent(self, X: FloatArray) -> Tangent:
         x, y, z, w = self._unit(X)

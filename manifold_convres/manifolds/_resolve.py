@@ -4,9 +4,9 @@ from typing import Any
 
 from ._angles import Angles, LonLat
 from ._geometry import Geometry, State
-from ._mesh import Mesh
 from ._quaternions import Quaternions
 from ._space import Space
+from .mesh import Mesh
 
 _KINDS: dict[str, type[Geometry]] = {
     kind.__name__: kind for kind in (Geometry, LonLat, Angles, Quaternions, Space, Mesh)

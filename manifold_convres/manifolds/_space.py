@@ -1,13 +1,14 @@
 """geomstats spaces, described by plain numbers so that a saved model needs neither pickle nor geomstats."""
 
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import astuple
 from typing import Any
 
 import numpy as np
 
-from .._types import BoolArray, FloatArray
+from .._util import BoolArray, FloatArray
 from ._factors import FACTORS, Flat, Frames, PositiveDefinite, Projectors, Rotations
 from ._geometry import Geometry, State, Tangent, refuse_rows, require_columns
 
@@ -44,6 +45,16 @@ def _factors_of(space: Any) -> list[Flat] | None:
     if "Euclidean" in names:
         return [Flat(space.dim, 1)]
     return None
+
+
+def _belongs(space: Any, points: FloatArray, tolerance: float) -> BoolArray:
+    """Ask geomstats at several tolerances: a larger one is stricter for an open set, or for a rank."""
+    backend = sys.modules["geomstats.backend"]  # under its torch backend, geomstats takes only tensors
+    found = np.zeros(len(points), dtype=bool)
+    for atol in (tolerance, 1e-6, backend.atol, 0.0):
+        if not found.all():
+            found[~found] = np.asarray(space.belongs(backend.array(points[~found]), atol=atol))
+    return found
 
 
 def _squared_norms(X: FloatArray) -> FloatArray:
@@ -105,7 +116,7 @@ class Space(Geometry):
             nearest = np.hstack([block.reshape(len(X), -1) for block in blocks])
             on_space = np.all(near, axis=0)
         elif self._source is not None:
-            on_space = np.asarray(self._source.belongs(X.reshape(-1, *self.shape), atol=tolerance))
+            on_space = _belongs(self._source, X.reshape(-1, *self.shape), tolerance)
         remedy = "Project them onto it first, or leave manifold=None to learn the shape from the points."
         refuse_rows(~on_space, X, f"are not on {self!r}", remedy)
         return nearest

@@ -1,27 +1,16 @@
 """The paper's networks in torch: the ConvResNet class, its sub-networks, and a builder that writes them."""
 
-from ._arithmetic import (
-    clip,
-    gated,
-    multiplication_network,
-    product,
-    quotient,
-    reciprocal,
-    square,
-)
+from ._arithmetic import EXACT, clip, gated, multiplication_network, product, quotient, reciprocal, square
 from ._atlas import ConvResNetAtlas
-from ._builder import NetworkBuilder
+from ._builder import MAX_WIDTH, NetworkBuilder, check_size, layer_widths
 from ._convresnet import ConvResNet, NetworkSize, OneSidedConv, ResidualBlock
-from ._determination import (
-    chart_determination_network,
-    polynomial_step,
-    ramp_step,
-    squared_distance,
-)
+from ._determination import chart_determination_network, polynomial_step, ramp_step, squared_distance
 from ._polynomial import chebyshev_series
 from ._signal import Signal, concatenate, constant, relu
 
 __all__ = [
+    "EXACT",
+    "MAX_WIDTH",
     "ConvResNet",
     "ConvResNetAtlas",
     "NetworkBuilder",
@@ -31,10 +20,12 @@ __all__ = [
     "Signal",
     "chart_determination_network",
     "chebyshev_series",
+    "check_size",
     "clip",
     "concatenate",
     "constant",
     "gated",
+    "layer_widths",
     "multiplication_network",
     "polynomial_step",
     "product",

@@ -8,8 +8,9 @@ import math
 
 import numpy as np
 
+from .._util import check_counts
 from ._builder import NetworkBuilder
-from ._convresnet import ConvResNet, check_counts
+from ._convresnet import ConvResNet
 from ._signal import Signal, concatenate, constant, relu
 
 EXACT = 26

@@ -7,9 +7,9 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from ..atlas import Atlas
-from ._convresnet import ConvResNet, check_counts
-from ._stack import forward_pairs, random_stack, unstack
+from .._util import check_counts
+from ._convresnet import ConvResNet
+from .batched import forward_pairs, random_stack, unstack
 
 _SPREAD = 6.0  # takes a chart's support, a quarter of the cube either way, to the span of the first kinks
 
@@ -41,6 +41,7 @@ class ConvResNetAtlas(torch.nn.Module):
 
     Examples
     --------
+    >>> from manifold_convres import Atlas
     >>> t = np.linspace(0, 2 * np.pi, 200, endpoint=False)
     >>> circle = np.c_[np.cos(t), np.sin(t)]
     >>> ConvResNetAtlas(Atlas().fit(circle))(circle).shape
@@ -49,7 +50,7 @@ class ConvResNetAtlas(torch.nn.Module):
 
     def __init__(
         self,
-        atlas: Atlas,
+        atlas: Any,
         n_blocks: int = 2,
         n_channels: int = 16,
         depth: int = 2,

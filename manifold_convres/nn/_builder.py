@@ -6,25 +6,25 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from .._types import FloatArray
-from ._convresnet import ConvResNet, OneSidedConv, check_counts
+from .._util import FloatArray, check_counts
+from ._convresnet import ConvResNet, OneSidedConv
 from ._signal import Signal, Units, concatenate
 
-Layer = tuple[FloatArray, FloatArray]
+Level = tuple[FloatArray, FloatArray]
 """A filter of shape (out_channels, in_channels, K) and its bias."""
 
 MAX_WEIGHTS = 5 * 10**9
-MAX_LAYERS = 10**6
+MAX_layers = 10**6
 MAX_WIDTH = 4096
 
 
 def check_size(n_weights: float, n_layers: float, width: float, remedy: str) -> None:
     """Refuse, before it is built, a network that would take minutes to run or gigabytes to hold."""
-    if n_weights > MAX_WEIGHTS or n_layers > MAX_LAYERS or width > MAX_WIDTH:
+    if n_weights > MAX_WEIGHTS or n_layers > MAX_layers or width > MAX_WIDTH:
         raise ValueError(
             f"The literal network would be too large: about {n_weights:.1e} weights in {n_layers:,.0f} "
             f"layers of up to {width:,.0f} channels. The limits are {MAX_WEIGHTS:.0e} weights, "
-            f"{MAX_LAYERS:,} layers and {MAX_WIDTH:,} channels. {remedy}"
+            f"{MAX_layers:,} layers and {MAX_WIDTH:,} channels. {remedy}"
         )
 
 
@@ -73,7 +73,7 @@ class NetworkBuilder:
             raise ValueError("kernel_size must be at least 2: a shorter filter never mixes two coordinates.")
         self._n_channels = 1
         self._first_channel: dict[Units, int] = {}
-        self._distinct: dict[tuple[tuple[int, ...], bytes], Layer] = {}
+        self._distinct: dict[tuple[tuple[int, ...], bytes], Level] = {}
         self.input = self.register(in_features)
         self._blocks = [list(_gather(in_features, kernel_size))]
 
@@ -121,7 +121,7 @@ class NetworkBuilder:
 
         modules: dict[tuple[int, bool, bool], OneSidedConv] = {}
 
-        def module(layer: Layer, first: bool, last: bool) -> OneSidedConv:
+        def module(layer: Level, first: bool, last: bool) -> OneSidedConv:
             key = id(layer), first, last
             if key not in modules:
                 # The state has grown since the block was laid out, so widen the two layers that touch it.
@@ -141,10 +141,10 @@ class NetworkBuilder:
         )
         return network.requires_grad_(False)
 
-    def _lay_out(self, last: Units) -> Iterator[Layer]:
+    def _lay_out(self, last: Units) -> Iterator[Level]:
         """Yield the layers that lead to `last`. Units are never negative, so a ReLU can carry them along."""
         columns, n_columns = self._first_channel, self._n_channels
-        repeated: dict[object, Layer] = {}
+        repeated: dict[object, Level] = {}
         for depth, present in enumerate(_schedule(last), start=1):
             rows, n_rows = {}, 0
             reads: list[tuple[int, int, int, FloatArray | None]] = []
@@ -170,7 +170,7 @@ class NetworkBuilder:
             yield repeated[key]
             columns, n_columns = rows, n_rows
 
-    def _shared(self, weight: FloatArray, bias: FloatArray) -> Layer:
+    def _shared(self, weight: FloatArray, bias: FloatArray) -> Level:
         digest = hashlib.sha256(weight.data)
         digest.update(bias.data)
         return self._distinct.setdefault((weight.shape, digest.digest()), (weight, bias))
@@ -192,7 +192,7 @@ def _schedule(last: Units) -> list[list[Units]]:
     return layers[1:]
 
 
-def _gather(in_features: int, kernel_size: int) -> Iterator[Layer]:
+def _gather(in_features: int, kernel_size: int) -> Iterator[Level]:
     """Yield the layers that put ``relu(x_j)`` and ``relu(-x_j)`` in channels 2j + 1 and 2j + 2 of row one."""
     yield np.array([1.0, -1.0]).reshape(2, 1, 1), np.zeros(2)
     done = 1

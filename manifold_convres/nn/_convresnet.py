@@ -2,19 +2,13 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from numbers import Integral
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-
-def check_counts(**counts: object) -> None:
-    """Raise a ValueError that names the first argument which is not a positive integer."""
-    for name, value in counts.items():
-        if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-            raise ValueError(f"{name} must be a positive integer, got {value!r}.")
+from .._util import check_counts
 
 
 class NetworkSize(NamedTuple):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._types import FloatArray, IntArray
+from .._util import FloatArray, IntArray
 from ._arithmetic import EXACT, product
 from ._signal import Signal, concatenate, constant
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._types import FloatArray
+from .._util import FloatArray
 
 _serials = itertools.count()
 

@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection, PolyCollection
 from scipy import sparse
 
-from .._types import FloatArray, IntArray
-from ..atlas import Atlas, Charts
+from .._util import FloatArray, IntArray
+from ..atlas import Charts
+from ..estimators import Atlas
 from ..manifolds import Mesh
 from ._flat import Line
 from ._solid import Cloud, Direction, camera

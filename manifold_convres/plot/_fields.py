@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Colormap, ListedColormap
 from sklearn.utils import check_array
 
-from .._types import FloatArray
-from .._validation import refuse_masked
+from .._util import FloatArray
+from ..estimators import refuse_masked
 from ..manifolds import Mesh, as_geometry
 from ._flat import Line
 from ._quantities import Quantity, errors, nearest_values, predicted, uncertainty
-from ._solid import Cloud, Direction, Surface
+from ._solid import Cloud, Direction, MeshView
 from ._subject import Subject, call, check_output, require_regressor
 from ._view import View, plain
 
@@ -172,7 +172,9 @@ def _show_samples(
         return _name(canvas.ax, quantity, style.get("title"), style.get("label", ""))
     if isinstance(canvas, Cloud):
         values = values[canvas.rows]
-    elif isinstance(canvas, Surface) and not quantity.classes and np.array_equal(X, canvas.geometry.vertices):
+    elif (
+        isinstance(canvas, MeshView) and not quantity.classes and np.array_equal(X, canvas.geometry.vertices)
+    ):
         values = canvas.interpolate(values)
     else:
         values = nearest_values(subject.geometry, X, values, canvas.points)

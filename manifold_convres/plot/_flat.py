@@ -9,7 +9,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.projections.geo import GeoAxes
 from matplotlib.ticker import MaxNLocator
 
-from .._types import FloatArray, IntArray
+from .._util import FloatArray, IntArray
 from ..manifolds import Angles, Geometry, LonLat
 from ._view import BLANK, View, new_axes, plain
 

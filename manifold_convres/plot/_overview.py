@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from sklearn.base import is_classifier
 
-from .._atomic import atomic_write
+from .._util import atomic_write
 from ..manifolds import LonLat
 from ._atlas import atlas
 from ._fields import error, gradient, prediction, spread

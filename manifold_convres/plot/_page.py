@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.colors import to_hex
 from sklearn.base import is_classifier
 
-from .._types import FloatArray, IntArray
+from .._util import FloatArray, IntArray
 from ..manifolds import Angles, LonLat, Mesh
 from ._fields import colours_of
 from ._flat import grid, region_of

@@ -7,8 +7,8 @@ from scipy.spatial import KDTree
 from sklearn.base import is_classifier
 from sklearn.utils import column_or_1d
 
-from .._types import FloatArray
-from .._validation import check_targets
+from .._util import FloatArray
+from ..estimators import check_targets
 from ..manifolds import Geometry
 from ._subject import call, one_output, require_regressor
 

@@ -12,8 +12,7 @@ from matplotlib.cm import ScalarMappable
 from scipy.spatial import KDTree
 from sklearn.decomposition import PCA
 
-from .._parallel import kernel
-from .._types import FloatArray, IntArray
+from .._util import FloatArray, IntArray, kernel
 from ..manifolds import Geometry, Mesh
 from ._view import BLANK, View, new_axes, thinning
 
@@ -85,7 +84,7 @@ class Solid(View):
         return self._screen[rows, :2], vectors @ self.camera[:, :2]
 
 
-class Surface(Solid):
+class MeshView(Solid):
     """A mesh, of which each pixel shows its own point."""
 
     geometry: Mesh

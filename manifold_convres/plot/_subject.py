@@ -11,12 +11,11 @@ from scipy.spatial.transform import Rotation
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from .._types import FloatArray
-from .._validation import check_points
-from ..atlas import Atlas
+from .._util import FloatArray
+from ..estimators import Atlas, check_points
 from ..manifolds import Angles, Geometry, LonLat, Mesh, Quaternions
 from ._flat import Line, Sheet
-from ._solid import Cloud, Direction, Surface
+from ._solid import Cloud, Direction, MeshView
 from ._view import View
 
 
@@ -49,7 +48,7 @@ class Subject:
         if X is None:
             if isinstance(model, Atlas) and not isinstance(geometry, LonLat | Angles | Mesh):
                 raise ValueError("An Atlas keeps no samples. Pass the points X to draw it on.")
-            known = model.levels_[0].centers if isinstance(model, Atlas) else model._fitted.evidence.sites
+            known = model.levels_[0].centers if isinstance(model, Atlas) else model._fitted.error_bars.sites
             X = _coordinates(geometry, known)
         else:
             X = check_points(model, geometry, X, reset=False)
@@ -62,7 +61,7 @@ class Subject:
         if isinstance(geometry, LonLat | Angles) and D == 2:
             return Sheet(geometry, self.X, self.names, ax)
         if isinstance(geometry, Mesh):
-            return Surface(geometry, direction, ax)
+            return MeshView(geometry, direction, ax)
         return Cloud(geometry, self.X, direction, ax)
 
 

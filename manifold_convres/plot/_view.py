@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.projections.geo import GeoAxes
 
-from .._types import FloatArray, IntArray
+from .._util import FloatArray, IntArray
 from ..manifolds import Geometry
 
 #: The manifold where there is nothing to show on it.

@@ -12,9 +12,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from .. import nn
-from .._types import FloatArray, IntArray
-from ..nn._builder import check_size, layer_widths
-from ..nn._convresnet import check_counts
+from .._util import FloatArray, IntArray, check_counts
+from ..nn import check_size, layer_widths
 from . import _cells
 from ._charts import CubeChart, TangentCharts
 from ._domains import Cube, as_domain

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .. import nn
-from .._types import FloatArray, IntArray
+from .._util import FloatArray, IntArray
 
 Value = TypeVar("Value", Tensor, nn.Signal)
 
@@ -24,7 +24,7 @@ def square(t: Tensor, levels: int) -> Tensor:
     return (piece / n_pieces) ** 2 + (2 * piece + 1) / n_pieces * (t - piece / n_pieces)
 
 
-def saturate(t: Tensor) -> Tensor:
+def unit_clip(t: Tensor) -> Tensor:
     """Return `t` limited to ``[0, 1]``, with slope zero at both kinks.
 
     A term of weight zero is then flat as well, so leaving it out does not change the gradient.
@@ -64,7 +64,7 @@ def active_cells(z: Tensor, resolution: int) -> tuple[Tensor, Tensor, list[Tenso
         position = (resolution * z[rows, axis]).clamp(-2, resolution + 2)
         below = position.detach().floor()
         # The two trapezoids come from one ramp, so that their slopes cancel even at its kinks.
-        upper = saturate(3 * (position - below) - 1)
+        upper = unit_clip(3 * (position - below) - 1)
         node, factor = torch.stack([below, below + 1]).long(), torch.stack([1 - upper, upper])
         side, kept = torch.where((factor > 0) & (node >= 0) & (node <= resolution))
         rows, nodes = rows[kept], torch.column_stack([nodes[kept], node[side, kept]])

@@ -10,9 +10,9 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from .. import nn
-from .._types import FloatArray, IntArray
-from ..atlas import Atlas
-from ._cells import saturate, square
+from .._util import FloatArray, IntArray
+from ..estimators import Atlas
+from ._cells import square, unit_clip
 from ._domains import Cube, Manifold, ball_volume, climb
 
 Function = Callable[[FloatArray], FloatArray]
@@ -161,11 +161,11 @@ class TangentCharts:
         """Return the point, chart, coordinates (m, d) and weight of each pair in which a chart has weight."""
         point, chart = map(torch.from_numpy, self._near(x.detach().numpy(), self.radius)[:2])
         offset = (x[point] - torch.tensor(self.centers)[chart]) / self.radius
-        weight = saturate((1 - square(offset, levels).sum(dim=1)) / self.ramp_width)
+        weight = unit_clip((1 - square(offset, levels).sum(dim=1)) / self.ramp_width)
         if not self.split and len(point):
             rank = torch.arange(len(point)) - torch.searchsorted(point, point)
             steps = x.new_zeros(len(x), int(rank.max()) + 2).index_put((point, rank + 1), weight)
-            weight = saturate(steps.cumsum(dim=1)).diff(dim=1)[point, rank]
+            weight = unit_clip(steps.cumsum(dim=1)).diff(dim=1)[point, rank]
         point, chart, offset, weight = (part[weight > 0] for part in (point, chart, offset, weight))
         z = (1 + (torch.tensor(self.frames)[chart] * offset[:, None]).sum(dim=2)) / 2
         return point, chart, z, [weight]

@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from .._types import FloatArray
-from ..manifolds._vectors import unit
-from ..nn._convresnet import check_counts
+from .._util import FloatArray, check_counts, unit
 from ._reach import estimate_reach
 
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 from torch import Tensor
 
-from .._types import FloatArray
+from .._util import FloatArray
 
 
 def as_points(X: ArrayLike, n_features: int | None = None) -> FloatArray:

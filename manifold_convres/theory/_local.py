@@ -8,7 +8,7 @@ import numpy as np
 from numpy.polynomial.legendre import leggauss
 from scipy.special import comb, gamma
 
-from .._types import FloatArray, IntArray
+from .._util import FloatArray, IntArray
 
 _MAX_STENCIL = 10**5
 

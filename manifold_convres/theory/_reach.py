@@ -8,9 +8,8 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 from sklearn.utils import check_array
 
-from .._types import FloatArray
-from ..atlas import Atlas
-from ..nn._convresnet import check_counts
+from .._util import FloatArray, check_counts
+from ..estimators import Atlas
 from ._local import total_degree
 
 _BASE_POINTS = 1000

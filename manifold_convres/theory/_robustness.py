@@ -10,9 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 from torch import Tensor
 
-from .._types import FloatArray
-from ..manifolds._vectors import unit
-from ..nn._convresnet import check_counts
+from .._util import FloatArray, check_counts, unit
 from ._domains import climb
 from ._functions import as_points, as_torch, call, value_and_gradient
 

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from .._types import FloatArray
-from ..manifolds._vectors import unit
+from .._util import FloatArray, unit
 from ._domains import Cube, Manifold, as_domain, ball_volume
 from ._functions import as_torch, value_and_gradient, values
 

@@ -8,7 +8,7 @@ import torch
 from geomstats.geometry.hypersphere import Hypersphere
 from torch import Tensor
 
-from .._types import FloatArray
+from .._util import FloatArray
 from ..nn import ConvResNet
 from ._approximation import approximate
 from ._domains import Lifted, Manifold, Torus

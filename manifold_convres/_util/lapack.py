@@ -1,0 +1,128 @@
+"""The few LAPACK and BLAS routines that compiled kernels call, from SciPy, in place and on one triangle.
+
+Arrays are C-contiguous. A symmetric matrix or its Cholesky factor L lives in the upper triangle, and each
+right-hand side is a row.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import binding
+from numba import types
+from numba.core import cgutils
+from numba.extending import get_cython_function_address, intrinsic
+
+from ._kernels import kernel
+from ._types import FloatArray
+
+_L, _N, _R, _T = (np.int32(ord(letter)) for letter in "LNRT")
+
+
+def _routine(library: str, name: str, arguments: int) -> Any:
+    # Linked by name: an address compiled into a kernel would keep it out of the cache.
+    symbol = f"manifold_convres_{name}"
+    binding.add_symbol(symbol, get_cython_function_address(f"scipy.linalg.cython_{library}", name))
+    return types.ExternalFunction(symbol, types.void(*[types.voidptr] * arguments))
+
+
+_dsyrk, _dtrsm, _dgemm = (
+    _routine("blas", "dsyrk", 10),
+    _routine("blas", "dtrsm", 11),
+    _routine("blas", "dgemm", 13),
+)
+_dpotrf, _dsytrd = _routine("lapack", "dpotrf", 5), _routine("lapack", "dsytrd", 10)
+
+
+def _by_reference(_: Any, value: Any) -> Any:
+    """Pass a number by reference, as Fortran expects: a double, or else a C int."""
+    kind = types.float64 if isinstance(value, types.Float) else types.int32
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        slot = cgutils.alloca_once_value(builder, context.cast(builder, arguments[0], value, kind))
+        return builder.bitcast(slot, cgutils.voidptr_t)
+
+    return types.voidptr(value), generate
+
+
+_at: Any = intrinsic(_by_reference)
+
+
+@kernel
+def gram(B: FloatArray, out: FloatArray, of_rows: bool) -> None:
+    """Set `out` to B B' if `of_rows`, or else to B' B."""
+    size, width = len(out), B.shape[1]
+    how, depth = (_T, width) if of_rows else (_N, len(B))
+    _dsyrk(
+        _at(_L),
+        _at(how),
+        _at(size),
+        _at(depth),
+        _at(1.0),
+        B.ctypes,
+        _at(width),
+        _at(0.0),
+        out.ctypes,
+        _at(size),
+    )
+
+
+@kernel
+def multiply(A: FloatArray, B: FloatArray, transpose: bool) -> FloatArray:
+    """Return A B' if `transpose`, or else A B."""
+    rows, depth = A.shape
+    columns, how = (len(B), _T) if transpose else (B.shape[1], _N)
+    out = np.empty((rows, columns))
+    _dgemm(
+        _at(how), _at(_N), _at(columns), _at(rows), _at(depth), _at(1.0),
+        B.ctypes, _at(B.shape[1]), A.ctypes, _at(depth), _at(0.0), out.ctypes, _at(columns),
+    )  # fmt: skip
+    return out
+
+
+@kernel
+def cholesky(A: FloatArray) -> bool:
+    """Replace A by its factor, and say whether it has one."""
+    info = np.zeros(1, np.int32)
+    _dpotrf(_at(_L), _at(len(A)), A.ctypes, _at(len(A)), info.ctypes)
+    return info[0] == 0
+
+
+@kernel
+def substitute(L: FloatArray, rows: FloatArray, transpose: bool) -> None:
+    """Replace each row v by the solution of L x = v, or of L' x = v."""
+    _triangular(_L, _T if transpose else _N, L, rows)
+
+
+@kernel
+def substitute_columns(L: FloatArray, columns: FloatArray) -> None:
+    """Replace each column v by the solution of L x = v."""
+    _triangular(_R, _T, L, columns)
+
+
+@kernel
+def _triangular(side: np.int32, how: np.int32, L: FloatArray, B: FloatArray) -> None:
+    rows, width = B.shape
+    _dtrsm(
+        _at(side), _at(_L), _at(how), _at(_N), _at(width), _at(rows), _at(1.0),
+        L.ctypes, _at(len(L)), B.ctypes, _at(max(width, 1)),
+    )  # fmt: skip
+
+
+@kernel
+def tridiagonalise(A: FloatArray, rows: FloatArray) -> FloatArray:
+    """Return the diagonal and off-diagonal of Q' A Q, and replace each row v by Q' v. A is overwritten."""
+    size = len(A)
+    bands, scales, work = np.zeros((2, size)), np.zeros(size), np.empty(32 * size)
+    _dsytrd(
+        _at(_L), _at(size), A.ctypes, _at(size), bands[0].ctypes, bands[1].ctypes,
+        scales.ctypes, work.ctypes, _at(len(work)), _at(0),
+    )  # fmt: skip
+    for i in range(size - 1):
+        A[i, i + 1] = 1.0  # row i now holds the i-th Householder vector
+        for row in range(len(rows)):
+            overlap = 0.0
+            for j in range(i + 1, size):
+                overlap += A[i, j] * rows[row, j]
+            for j in range(i + 1, size):
+                rows[row, j] -= scales[i] * overlap * A[i, j]
+    return bands

@@ -1,0 +1,232 @@
+"""What the regressor and the classifier share: parameters, the fit, and the exports."""
+
+import re
+from dataclasses import dataclass, replace
+from numbers import Integral
+from os import PathLike
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_scalar
+from sklearn.utils.validation import check_is_fitted
+
+from .._util import BoolArray, FloatArray, IntArray, serial_blas
+from ..atlas import Cover, cover, distinct_sites
+from ..export import write_model
+from ..fitting import Samples
+from ..fitting.constructed import construct
+from ..fitting.trained import Trainer
+from ..manifolds import Geometry, as_geometry
+from ..model import MAX_DEGREE, Architecture, ErrorBars, Fitted, Model
+from ._atlas import Atlas
+from ._derivatives import Derivatives
+from ._validation import check_atlas_parameters, check_points
+
+if TYPE_CHECKING:
+    import torch
+
+    from ..nn import ConvResNet
+
+SOLVERS = ("auto", "construct", "train")
+_LARGEST = {"n_blocks": 64, "n_channels": 1024, "depth": 64, "kernel_size": 1024}
+
+
+@dataclass(eq=False, repr=False)
+class AtlasEstimator(BaseEstimator):
+    """A function of `k` real outputs, fitted chart by chart. `ManifoldRegressor` documents the parameters."""
+
+    manifold: Any = None
+    solver: str = "auto"
+    intrinsic_dim: int | None = None
+    radius: float | None = None
+    n_jobs: int | None = None
+    device: str = "cpu"
+    random_state: Any = 0
+    verbose: bool = False
+    degree: int | None = None
+    n_blocks: int | None = None
+    n_channels: int | None = None
+    depth: int | None = None
+    kernel_size: int | None = None
+
+    def _check_fit(self, X: Any) -> tuple[Geometry, FloatArray]:
+        check_atlas_parameters(self)
+        if self.solver not in SOLVERS:
+            raise ValueError(f"solver must be one of {SOLVERS}, not {self.solver!r}.")
+        if self.degree is not None:
+            check_scalar(self.degree, "degree", Integral, min_val=0, max_val=MAX_DEGREE)
+        for name, size in self._architecture().items():
+            check_scalar(size, name, Integral, min_val=1, max_val=_LARGEST[name])
+        _check_device(self.device)
+        geometry = as_geometry(self.manifold)
+        return geometry, check_points(self, geometry, X, reset=True)
+
+    def _fit(
+        self, geometry: Geometry, X: FloatArray, Y: FloatArray, weights: FloatArray, labels: bool = False
+    ) -> tuple[Fitted, FloatArray]:
+        """Fit `Y`, (n, k), which may be `labels`. Return the fit and its held-out residuals, (n, k).
+
+        Every weight must be positive.
+        """
+        with serial_blas():
+            starts = [self._construct(candidate, X, Y, weights) for candidate in geometry.candidates(X)]
+            trusted = [starts[0], *(other for other in starts[1:] if _agree_between(starts[0], other, X, Y))]
+            start = min(trusted, key=lambda start: np.log(weights @ start.row_residuals**2 + 1e-300).sum())
+            self.loss_history_: list[FloatArray] = []
+            if self.solver != "construct":
+                start = self._train(start, labels)
+        geometry, atlas, model, samples, site, *_ = start
+        residuals = start.row_residuals
+        error_bars = ErrorBars(model, samples.X, _site_means(residuals**2, site, weights, samples.weights))
+        return Fitted(geometry, atlas.dim, model, error_bars), residuals
+
+    def _construct(self, geometry: Geometry, X: FloatArray, Y: FloatArray, weights: FloatArray) -> "_Attempt":
+        points = geometry.embed(X)
+        first, site = distinct_sites(points, self.n_jobs)
+        sites, mass = np.ascontiguousarray(points[first]), np.bincount(site, weights).astype(float)
+        # Repeated measurements become one heavier sample. Their scatter still counts as error.
+        means = Y[first]
+        if len(first) < len(X):
+            sites += _site_means(points - sites[site], site, weights, mass)
+            means += _site_means(Y - means[site], site, weights, mass)
+
+        rng = np.random.default_rng(self.random_state)
+        atlas = cover(sites, self.intrinsic_dim or geometry.dim, self.radius, rng, self.n_jobs)
+        model, residuals = construct(
+            sites, means, mass, atlas, MAX_DEGREE if self.degree is None else self.degree,
+            finest_only=self.radius is not None, n_jobs=self.n_jobs, verbose=bool(self.verbose),
+        )  # fmt: skip
+        return _Attempt(geometry, atlas, model, Samples(sites, means, mass), site, Y - means[site], residuals)
+
+    def _train(self, start: "_Attempt", labels: bool) -> "_Attempt":
+        model, (sites, means, mass) = start.model, start.samples
+        unit = np.where(model.scale > 0, model.scale, 1)
+        trainer = Trainer(
+            Samples(sites, (means - model.offset) / unit, mass), start.atlas, self._architecture(), labels,
+            self.device, np.random.default_rng(self.random_state), self.n_jobs, bool(self.verbose),
+            self.loss_history_,
+        )  # fmt: skip
+        levels, residuals = trainer.run(model.levels, start.residuals / unit, self.solver == "train")
+        if len(levels) == len(model.levels):
+            return start
+        return start._replace(model=replace(model, levels=levels), residuals=residuals * model.scale)
+
+    def _architecture(self) -> dict[str, int]:
+        return {name: size for name in Architecture._fields if (size := getattr(self, name)) is not None}
+
+    def _adopt(self, fitted: Fitted) -> Self:
+        self._fitted, self.intrinsic_dim_ = fitted, fitted.dim
+        self._derivatives = Derivatives(fitted)
+        self.atlas_ = Atlas(self.radius, self.intrinsic_dim, self.manifold, self.n_jobs, self.random_state)
+        self.atlas_._adopt(
+            fitted.geometry, fitted.dim, fitted.model.charts, [level.gates for level in fitted.model.levels]
+        )
+        for name in ("n_features_in_", "feature_names_in_"):
+            if hasattr(self, name):
+                setattr(self.atlas_, name, getattr(self, name))
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+    def _check_queries(self, X: Any) -> FloatArray:
+        check_is_fitted(self)
+        return check_points(self, self._fitted.geometry, X, reset=False)
+
+    def _outputs(self, X: FloatArray) -> FloatArray:
+        return self._fitted.model.jets(self._fitted.geometry.embed(X), n_jobs=self.n_jobs)[0]
+
+    def _is_scalar(self) -> bool:
+        """Whether results drop the axis of outputs."""
+        return len(self._fitted.model.scale) == 1
+
+    def in_support(self, X: Any) -> BoolArray:
+        """Return whether each point has samples near enough, for their spacing, to trust the prediction."""
+        X = self._check_queries(X)
+        return self._fitted.error_bars.in_support(self._fitted.geometry.embed(X), self.n_jobs)
+
+    def to_torch(self) -> "torch.nn.Module":
+        """Return the fitted function as a torch module, differentiable once in its input."""
+        from ..export.torch_module import FittedModule
+
+        check_is_fitted(self)
+        return FittedModule(self._fitted, self.n_features_in_, self._is_scalar(), self.n_jobs)
+
+    def to_convresnet(self) -> "ConvResNet":
+        """Return the whole model as one literal float64 `nn.ConvResNet` of the embedded coordinates.
+
+        Raises
+        ------
+        ValueError
+            If the network would be too large, or if chart membership needs a mesh's connectivity.
+        """
+        from ..export.literal import assemble
+
+        check_is_fitted(self)
+        if self._fitted.geometry.needs_connectivity:
+            raise ValueError(
+                "A model fitted on a mesh finds its charts through the mesh's connectivity, which a "
+                "ConvResNet cannot do. Use to_torch(), or fit with manifold=None."
+            )
+        return assemble(self._fitted.model, self._is_scalar())
+
+    def save(self, path: str | PathLike[str], metadata: dict[str, Any] | None = None) -> None:
+        """Write the model to one file, atomically. `load` gives `metadata` (any JSON) as `metadata_`."""
+        check_is_fitted(self)
+        write_model(
+            path,
+            self._estimator_kind,
+            self,
+            self._fitted,
+            getattr(self, "metadata_", {}) if metadata is None else metadata,
+        )
+
+
+class _Attempt(NamedTuple):
+    """A model of the distinct sites, in one embedding."""
+
+    geometry: Geometry
+    atlas: Cover
+    model: Model
+    samples: Samples  # in the units of the targets
+    site: IntArray  # (n,): the site of each row
+    scatter: FloatArray  # (n, k): each row's target less its site's mean
+    residuals: FloatArray  # (sites, k), held out
+
+    @property
+    def row_residuals(self) -> FloatArray:
+        return self.scatter + self.residuals[self.site]
+
+
+def _check_device(device: Any) -> None:
+    if device == "cpu":
+        return
+    if not isinstance(device, str) or not re.fullmatch(r"cuda(:\d\d?)?", device):
+        raise ValueError(f"device must be 'cpu', 'cuda' or a name such as 'cuda:1', not {device!r}.")
+    from ..nn.device import has_device
+
+    if not has_device(device):
+        raise ValueError(
+            f"device={device!r} asks for a GPU that torch cannot find. Use device='cpu', or install a CUDA "
+            "build of torch on a machine with an NVIDIA GPU."
+        )
+
+
+def _agree_between(first: _Attempt, other: _Attempt, X: FloatArray, Y: FloatArray) -> bool:
+    """Whether `other` stays near `first` halfway between neighbouring samples.
+
+    Held-out samples cannot show a leak between close sheets if it happens only away from the vertices.
+    """
+    row = np.unique(first.site, return_index=True)[1]
+    patches = row[first.atlas.levels[0].patches[:1000, :4]]
+    halfway = ((X[patches[:, :1]] + X[patches]) / 2).reshape(-1, X.shape[1])
+    gap = np.subtract(*(fit.model.jets(fit.geometry.embed(halfway))[0] for fit in (first, other)))
+    allowed = 9 * (first.row_residuals**2).mean(axis=0) + 0.02**2 * Y.var(axis=0)
+    return bool(((gap**2).mean(axis=0) <= allowed).all())
+
+
+def _site_means(values: FloatArray, site: IntArray, weights: FloatArray, mass: FloatArray) -> FloatArray:
+    shares = weights / mass[site]
+    return sparse.coo_array((shares, (site, np.arange(len(site))))) @ values

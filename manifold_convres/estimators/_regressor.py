@@ -1,0 +1,162 @@
+"""Regression on a manifold."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self, overload
+
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+
+from .._util import FloatArray
+from ..manifolds import Geometry
+from ._base import AtlasEstimator
+from ._validation import all_or_nothing, check_targets, check_weights
+
+
+@dataclass(eq=False, repr=False)
+class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
+    r"""Learn a function from samples on a manifold, as :math:`f(x) = \sum_i \rho_i(x)\, f_i(\phi_i(x))`.
+
+    Each :math:`f_i` is a ConvResNet on a tangent-plane chart :math:`\phi_i`, and :math:`\rho_i` is a smooth
+    partition of unity (Liu et al., ICML 2022, arXiv 2206.04569). Chart radii, degrees and penalties are
+    chosen from the data.
+
+    Parameters
+    ----------
+    manifold : optional
+        None learns the geometry from `X`. Or a class of `manifold_convres.manifolds`, a geomstats space, or
+        a `trimesh.Trimesh`.
+    solver : {"auto", "construct", "train"}
+        How charts get their weights. "construct" solves for local polynomials. "auto" does that, and then
+        trains networks along jumps and creases, where it keeps those that do better on held-out samples.
+        "train" also trains a small network in every finest chart, on the constructed fit's values.
+    intrinsic_dim : int, optional
+        Taken from `manifold`, or estimated.
+    radius : float, optional
+        One radius r for the charts, in embedded coordinates, instead of adapting it.
+    n_jobs : int, optional
+        Threads. None is every core that threadpoolctl and joblib allow. Constructed charts do not
+        depend on it; trained ones may, by rounding that the descent amplifies.
+    device : str, default "cpu"
+        "cuda" or "cuda:N" trains charts on a GPU.
+    random_state : int, default 0
+    verbose : bool, default False
+        Show progress bars.
+    degree : int, optional
+        A cap on the total degree of the local polynomials.
+    n_blocks, n_channels, depth, kernel_size : int, optional
+        The shape of trained networks, as in `nn.ConvResNetAtlas`. By default it suits their task.
+    vector_field : bool, default False
+        `y` holds tangent vectors, in the terms of `predict_gradient`: east and north for `LonLat`.
+        Predictions are then tangent too. It needs a `manifold`.
+
+    Attributes
+    ----------
+    intrinsic_dim_ : int
+    atlas_ : Atlas
+    cv_rmse_ : float, or ndarray of shape (k,) for several outputs
+        Held-out error in the units of `y`, noise included.
+    loss_history_ : list of ndarray of shape (checks, 2)
+        For each level that was trained, the training and held-out loss at every tenth step.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(1000, 3))
+    >>> X /= np.linalg.norm(X, axis=1, keepdims=True)
+    >>> model = ManifoldRegressor().fit(X, X[:, 2])
+    >>> model.predict([[0.6, 0, 0.8]]).round(4), model.predict_laplacian([[0.6, 0, 0.8]]).round(3)
+    (array([0.8]), array([-1.6]))
+    """
+
+    vector_field: bool = False
+
+    _estimator_kind = "regressor"
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit targets `y`, (n,) or (n, k), at points `X`, (n, D). A weight is an inverse noise variance."""
+        geometry, X = self._check_fit(X)
+        y, weights = check_targets(y, len(X)), check_weights(sample_weight, len(X))
+        Y = _as_ambient(geometry, X, y) if self.vector_field else y.reshape(len(y), -1)
+        if not weights.all():
+            X, Y, weights = X[weights > 0], Y[weights > 0], weights[weights > 0]
+        fitted, residuals = self._fit(geometry, X, Y, weights)
+        errors = np.sqrt(weights @ residuals**2 / weights.sum())
+        self.target_shape_ = list(y.shape[1:])
+        self.cv_rmse_ = float(np.linalg.norm(errors)) if y.ndim == 1 or self.vector_field else errors
+        return self._adopt(fitted)
+
+    @overload
+    def predict(self, X: Any, return_std: Literal[False] = False) -> FloatArray: ...
+    @overload
+    def predict(self, X: Any, return_std: Literal[True]) -> tuple[FloatArray, FloatArray]: ...
+    def predict(self, X: Any, return_std: bool = False) -> FloatArray | tuple[FloatArray, FloatArray]:
+        """Return values, (n,) or (n, k), and with `return_std` the spread of a new observation."""
+        X = self._check_queries(X)
+        values = self._outputs(X)
+        if self.vector_field:
+            to_user = self._to_user(X)
+            values = np.einsum("nE,nEU->nU", values, to_user)
+        if not return_std:
+            return self._shaped(values)
+        variance = self._fitted.error_bars.variance(self._fitted.geometry.embed(X), self.n_jobs)
+        if self.vector_field:
+            variance = np.einsum("nE,nEU->nU", variance, to_user**2)
+        return self._shaped(values), self._shaped(np.sqrt(variance))
+
+    def predict_gradient(self, X: Any) -> FloatArray:
+        """Return the gradient along the manifold, (n, D) or (n, k, D), in the user's units.
+
+        For a vector field it is the covariant derivative. On a bare cloud, the first call fits the surface.
+        """
+        X = self._check_queries(X)
+        gradient = self._derivatives.gradient(X, self.n_jobs)
+        if self.vector_field:
+            gradient = self._to_user(X).mT @ gradient
+        return self._shaped(gradient)
+
+    def predict_laplacian(self, X: Any) -> FloatArray:
+        """Return the Laplace-Beltrami operator of the fitted function, (n,) or (n, k).
+
+        Trained ReLU networks have no useful second derivative, so it is that of the constructed charts alone.
+        """
+        self._refuse_vector_field("predict_laplacian")
+        X = self._check_queries(X)
+        return self._shaped(self._derivatives.laplacian(X, self.n_jobs))
+
+    def to_torch(self) -> Any:
+        """Return `predict` as a torch module, differentiable once in its input."""
+        self._refuse_vector_field("to_torch")
+        return super().to_torch()
+
+    def _is_scalar(self) -> bool:
+        return not self.target_shape_
+
+    def _shaped(self, result: FloatArray) -> FloatArray:
+        return result[:, 0] if self._is_scalar() else result
+
+    def _to_user(self, X: FloatArray) -> FloatArray:
+        """Return the matrices, (n, k, U), that turn fitted vectors into tangent ones in the user's terms."""
+        frame, basis, _ = self._derivatives.tangent(X, self.n_jobs)
+        frame = frame[:, : len(self._fitted.model.scale)]  # a lifted mesh has further coordinates
+        return frame @ np.linalg.solve(frame.mT @ frame, basis)
+
+    def _refuse_vector_field(self, method: str) -> None:
+        if self.vector_field:
+            raise ValueError(
+                f"{method} serves scalar outputs. Fit the components with vector_field=False to use it."
+            )
+
+
+def _as_ambient(geometry: Geometry, X: FloatArray, vectors: FloatArray) -> FloatArray:
+    """Embedded components, unlike east and north, vary smoothly over a pole."""
+    tangent = geometry.tangent(X)
+    if tangent is None:
+        raise ValueError(
+            "vector_field=True needs a manifold, such as manifold=LonLat(), to know the tangent planes."
+        )
+    if vectors.shape[1:] != tangent.basis.shape[2:]:
+        raise ValueError(
+            f"A vector field on {geometry!r} has {tangent.basis.shape[2]} columns; "
+            f"y has shape {vectors.shape}."
+        )
+    return np.einsum("nEd,ndU,nU->nE", tangent.frame, tangent.basis, vectors)

@@ -1,0 +1,103 @@
+"""Cells of text to numbers, as spreadsheets and people write them."""
+
+import math
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from .._util import FloatArray
+
+_MISSING = {"", "-", "--", "?", ".", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"}
+# The typographic minus and the en dash; the no-break spaces and apostrophes that group digits.
+_PLAIN = str.maketrans("\u2212\u2013\u00a0\u202f\u2009'\u2019", "--     ")
+_GROUP = {".": ",", ",": "."}
+_PATTERNS = {
+    mark: re.compile(
+        rf"[+-]?(?:[1-9]\d{{0,2}}(?:[{group} ]\d{{3}})+|\d+|(?=[{mark}]\d))(?:[{mark}]\d*)?(?:e[+-]?\d+)?"
+    )
+    for mark, group in _GROUP.items()
+}
+
+
+class CellError(ValueError):
+    """A cell that cannot be read, at `row` of `column`."""
+
+    def __init__(self, row: int, column: int, reason: str) -> None:
+        super().__init__(reason)
+        self.row, self.column = row, column
+
+
+def _parse(cell: str, mark: str) -> float | None:
+    """Read `cell` with this decimal mark: NaN if it is missing, None if it is no number."""
+    cell = cell.translate(_PLAIN).strip().lower()
+    if cell in _MISSING:
+        return math.nan
+    if not _PATTERNS[mark].fullmatch(cell):
+        return None
+    return float(cell.replace(_GROUP[mark], "").replace(" ", "").replace(mark, "."))
+
+
+def is_number(cell: str) -> bool:
+    """Tell whether `cell` holds a number, with either decimal mark."""
+    return any(not (value is None or math.isnan(value)) for value in (_parse(cell, "."), _parse(cell, ",")))
+
+
+def _readings(cells: Sequence[str], column: int) -> dict[str, FloatArray]:
+    """Return the column's values under each decimal mark that fits all of its cells."""
+    readings, failures = {}, []
+    for mark in ".,":
+        values: list[float] = []
+        for cell in cells:
+            if (value := _parse(cell, mark)) is None:
+                failures.append(len(values))
+                break
+            values.append(value)
+        else:
+            readings[mark] = np.array(values)
+    if not readings:
+        row = max(failures)
+        mixed = "has another decimal mark than the cells above it. Use one mark throughout."
+        raise CellError(
+            row, column, mixed if is_number(cells[row]) else "is not a number. Mend it or empty it."
+        )
+    return readings
+
+
+def parse_columns(
+    columns: Sequence[Sequence[str]], delimiter: str, mark: str | None
+) -> tuple[FloatArray, str]:
+    """Read `k` columns of `n` cells. Return the numbers, of shape (n, k), and the decimal mark found.
+
+    A cell such as 1,234 fits either mark. Its column decides, then `mark`, then the other columns and the
+    `delimiter`. Where these leave a doubt, it is a `CellError`.
+    """
+    # Most tables use one mark and no grouping, and float() reads those ten times as fast as a pattern.
+    # It would also take 1_000, which in a table is more likely a label.
+    present = {sign for text in map("".join, columns) for sign in ".,_" if sign in text}
+    plain = mark or ("," if "," in present and delimiter == ";" else ".")
+    if present <= {plain}:
+        with suppress(ValueError):
+            return np.array(
+                [[float(c.replace(",", ".") or "nan") for c in cells] for cells in columns]
+            ).T, plain
+    readings = [_readings(cells, column) for column, cells in enumerate(columns)]
+    shown = {only for options in readings if len(options) == 1 for only in options}
+    chosen = []
+    for column, (cells, options) in enumerate(zip(columns, readings, strict=True)):
+        first, *others = options.values()
+        differ = np.flatnonzero(np.abs(first - others) > 0 if others else [])
+        if not len(differ):
+            chosen.append(first)
+            continue
+        own = "," if "," in cells[differ[0]] else "."
+        if mark or shown == {own} or (not shown and (own == "." or delimiter == ";")):
+            chosen.append(options[mark or own])
+            shown.add(mark or own)
+        elif shown == {"."} and delimiter == ",":
+            chosen.append(options["."])
+        else:
+            both = " or ".join(f"{values[differ[0]]:g}" for values in options.values())
+            raise CellError(differ[0], column, f"could be {both}. Pass --decimal point or --decimal comma.")
+    return np.transpose(chosen), mark or ("," if "," in shown else ".")

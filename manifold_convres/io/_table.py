@@ -1,0 +1,135 @@
+"""Named columns, from whichever kind of file they came."""
+
+import difflib
+import unicodedata
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from .._util import FloatArray, IntArray
+from ..manifolds import MAX_FILE_BYTES, PointError
+from ._meshes import scalar_columns
+
+
+class MissingColumnError(ValueError):
+    """A file lacks a column that was asked for."""
+
+
+def counted(count: int, noun: str) -> str:
+    """Return "1 row" or "1,200 rows"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def folded(name: str) -> str:
+    """Return what is left of a name without its letter case and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def find_column(name: str, names: Sequence[str], path: Path) -> int:
+    """Return the one position of `name` in `names`: as it is spelt, or else in another case or spacing."""
+    found = [i for i, other in enumerate(names) if other.strip() == name]
+    found = found or [i for i, other in enumerate(names) if folded(other) == folded(name)]
+    if len(found) > 1:
+        raise ValueError(f"{path} has {len(found)} columns called {name!r}. Rename all but one.")
+    if not found:
+        close = difflib.get_close_matches(name, names, n=1)
+        listed = ", ".join(repr(other.strip()[:30]) for other in names[:20]) + (", ..." if names[20:] else "")
+        raise MissingColumnError(
+            f"{path} has no column {name!r}; it has {listed or 'none'}."
+            + (f" Did you mean {close[0].strip()!r}?" if close else "")
+        )
+    return found[0]
+
+
+def unused_name(name: str, taken: Iterable[str]) -> str:
+    """Return `name`, with a number added if that keeps it from replacing another column."""
+    taken = set(map(folded, taken))
+    options = (name, *(f"{name}_{number}" for number in range(2, len(taken) + 2)))
+    return next(option for option in options if folded(option) not in taken)
+
+
+@dataclass
+class Table:
+    """Arrays that share their first axis: the vertices of a mesh, an NPZ file or a grid.
+
+    Attributes
+    ----------
+    path : Path
+        The file that it came from, for messages.
+    arrays : dict of str to ndarray
+        Columns of shape (n,), or blocks of columns of shape (n, k).
+    remarks : tuple of int
+        Rows that hold units or totals, and read as empty.
+    """
+
+    path: Path
+    arrays: dict[str, np.ndarray]
+    remarks: tuple[int, ...] = field(default=(), kw_only=True)
+
+    def _select(self, name: str) -> dict[str, np.ndarray]:
+        """Return the column called `name`, or those of the block called so."""
+        known = self.arrays | scalar_columns(
+            {key: a for key, a in self.arrays.items() if a.ndim == 2 and a.size}
+        )
+        name = list(known)[find_column(name, list(known), self.path)]
+        values = known[name]
+        if values.dtype.kind not in "biuf" or values.ndim not in (1, 2) or not values.size:
+            raise ValueError(
+                f"{name!r} in {self.path} is no column of numbers: {values.dtype} {values.shape}."
+            )
+        return scalar_columns({name: values})
+
+    def labels(self, names: Sequence[str]) -> list[str]:
+        """Return what the file calls each column that `names` stand for."""
+        return [label for name in names for label in self._select(name)]
+
+    def numbers(self, names: Sequence[str]) -> FloatArray:
+        """Return the named columns, of shape (n, k), with NaN in empty cells."""
+        (first, n_rows), *others = [(name, len(c)) for name in names for c in self._select(name).values()]
+        for name, length in others:
+            if length != n_rows:
+                raise ValueError(
+                    f"In {self.path}, {first!r} has {n_rows:,} rows but {name!r} has {length:,}."
+                )
+        return np.stack([c for name in names for c in self._select(name).values()], axis=1, dtype=float)
+
+    def where(self, row: int) -> str:
+        """Say where a row is in the file."""
+        return f"at index {row} of {self.path}"
+
+    @contextmanager
+    def pointing_at(self, rows: IntArray) -> Iterator[None]:
+        """Reword an error about one of the chosen `rows`, so that it points into the file."""
+        try:
+            yield
+        except PointError as error:
+            place = self.where(rows[error.index])
+            raise ValueError(str(error).replace(f"at index {error.index}", place)) from error
+
+
+def read_npz(path: Path) -> Table:
+    """Read the arrays of an NPZ file. Nothing in it is ever run."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+        if size > MAX_FILE_BYTES:
+            raise ValueError(
+                f"it unpacks to {size / 2**30:.1f} GiB; the limit is {MAX_FILE_BYTES // 2**30} GiB"
+            )
+        with np.load(path, allow_pickle=False) as archive:
+            return Table(path, {name: np.asarray(archive[name]) for name in archive})
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"Cannot read {path} as an NPZ file of plain arrays: {error}") from error
+
+
+def write_npz(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """Write `arrays` under any names; ``np.savez`` would take a column called "file" for its argument."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, values in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, values, allow_pickle=False)

@@ -1,0 +1,15 @@
+"""A triangle mesh as the manifold."""
+
+from ._files import MAX_FILE_BYTES, MESH_SUFFIXES, VTK_SUFFIXES, import_pyvista, require_readable
+from ._mesh import Mesh
+from ._ply import PLY_TYPES
+
+__all__ = [
+    "MAX_FILE_BYTES",
+    "MESH_SUFFIXES",
+    "PLY_TYPES",
+    "VTK_SUFFIXES",
+    "Mesh",
+    "import_pyvista",
+    "require_readable",
+]

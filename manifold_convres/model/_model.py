@@ -1,0 +1,82 @@
+"""The one record that describes a fitted function. Evaluating, saving and compiling all read it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._util import FloatArray, has_remote_workers, jets, kernel, on_threads, on_workers, split, worker_count
+from ..atlas import Charts
+from ._blend import Level, blend
+from ._networks import Networks
+from ._polynomials import saturate
+
+#: Outputs saturate a quarter of the targets' range beyond it, and are untouched up to this share of the way.
+OUTPUT_LINEAR_LIMIT = 0.88
+
+
+@dataclass(frozen=True)
+class Model:
+    """The function `offset + scale * saturate(blend(levels, x), OUTPUT_LINEAR_LIMIT)` of embedded points.
+
+    Attributes
+    ----------
+    levels : list of Level
+        In the order in which they take weight, which is mostly from fine to coarse. The last
+        is one constant chart of infinite radius.
+    offset, scale : ndarray of shape (k,)
+    """
+
+    levels: list[Level]
+    offset: FloatArray
+    scale: FloatArray
+
+    @property
+    def charts(self) -> list[Charts]:
+        """The charts of each level."""
+        return [level.charts for level in self.levels]
+
+    def constructed(self) -> "Model":
+        """Return the model without its trained levels."""
+        return replace(
+            self, levels=[level for level in self.levels if not isinstance(level.pieces, Networks)]
+        )
+
+    def jets(self, X: FloatArray, directions: FloatArray | None = None, n_jobs: int | None = 1) -> FloatArray:
+        """Return the jet, (J, n, k), at `X`, (n, D), along `directions`, (n, t, D); without them, values."""
+        rows = 1 if directions is None else directions.shape[1] + 2
+        largest = min(65_536, 2**21 / (rows * (X.shape[1] + 8 * len(self.scale))))
+        parts = split(len(X), min(largest, max(1000, len(X) / worker_count(n_jobs) + 1)))
+        if len(parts) > 1 and has_remote_workers():
+            return self._jets_remotely(X, directions, parts, n_jobs)
+        tasks = [(X[part], None if directions is None else directions[part]) for part in parts]
+        return np.concatenate(on_threads(self._jets, tasks, n_jobs), axis=1)
+
+    def _jets_remotely(
+        self, X: FloatArray, directions: FloatArray | None, parts: list[slice], n_jobs: int | None
+    ) -> FloatArray:
+        """Cut the points into slabs, and send with each only the charts that reach into it."""
+        axis = np.ptp(X, axis=0).argmax()
+        order, tasks = np.argsort(X[:, axis]), []
+        for part in parts:
+            rows = order[part]
+            levels = [level.within(axis, *X[rows[[0, -1]], axis]) for level in self.levels]
+            local = replace(self, levels=[level for level in levels if level.gates.any()])
+            tasks.append((local, X[rows], None if directions is None else directions[rows]))
+        return np.concatenate(on_workers(Model._jets, tasks, n_jobs), axis=1)[:, np.argsort(order)]
+
+    def _jets(self, X: FloatArray, directions: FloatArray | None) -> FloatArray:
+        # Writable C arrays are the one signature that the kernels are compiled for.
+        along = None if directions is None else np.require(directions, np.float64, ["C", "W"])
+        inner = blend(self.levels, np.require(X, np.float64, ["C", "W"]), along)
+        jet = jets.compose(inner, *saturated(np.ascontiguousarray(inner[0]))) * self.scale
+        jet[0] += self.offset
+        return jet
+
+
+@kernel
+def saturated(values: FloatArray) -> FloatArray:
+    out = np.empty((3, *values.shape))
+    for i in range(values.shape[0]):
+        for j in range(values.shape[1]):
+            out[0, i, j], out[1, i, j], out[2, i, j] = saturate(values[i, j], OUTPUT_LINEAR_LIMIT)
+    return out
