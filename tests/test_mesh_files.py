@@ -45,7 +45,7 @@ def area(mesh):
     return trimesh.triangles.area(mesh.vertices[mesh.faces]).sum()
 
 
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8-sig"])
 @pytest.mark.parametrize("kind", TEXTS)
 def test_text_formats_keep_every_vertex_in_order(tmp_path, kind, encoding, newline):

@@ -28,7 +28,7 @@ class _Property(NamedTuple):
 
 def read_ply(raw: bytes) -> dict[str, dict[str, Any]]:
     """Return each element's properties: arrays (n,), or for lists an array (n, m) or a list of n rows."""
-    end = re.search(rb"^end_header[ \t]*\r?\n", raw, flags=re.MULTILINE)
+    end = re.search(rb"[\r\n]end_header[ \t]*(\r\n?|\n)", raw)
     if end is None:
         raise ValueError("it has no header")
     order, elements = "", []
@@ -43,11 +43,15 @@ def read_ply(raw: bytes) -> dict[str, dict[str, Any]]:
                 properties.append(_Property(name, _dtype(kind, order), _dtype(length, order)))
             case ["property", kind, name]:
                 properties.append(_Property(name, _dtype(kind, order), None))
+            case ["format" | "element" | "property", *_]:
+                raise ValueError(f"its header has the line {line!r}")
     position, found = end.end(), {}
     lines = filter(bytes.strip, [] if order else raw[position:].splitlines())
     for name, count, properties in elements:
-        if not (count and properties):
+        if not count:
             continue
+        if not properties:
+            raise ValueError(f"its header gives '{name}' no properties")
         try:
             if order:
                 columns, position = _binary(raw, position, count, properties, order)
