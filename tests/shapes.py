@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from manifold_convres.model import blend
-
 
 def sphere(n, seed=0):
     X = np.random.default_rng(seed).normal(size=(n, 3))
@@ -28,9 +26,3 @@ def smooth_gradient(X):
 def error(found, truth):
     """Root mean square error over the spread of the truth."""
     return np.sqrt(np.mean((found - truth) ** 2)) / np.std(truth)
-
-
-def unclamped(model, X):
-    """The charts' own blend, in the units of the target, before the outputs saturate."""
-    record = model._fitted.model
-    return (record.offset + record.scale * blend(record.levels, np.array(X, dtype=float))[0])[:, 0]

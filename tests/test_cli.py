@@ -50,7 +50,14 @@ def test_fit_reports_and_predict_keeps_rows_and_columns(samples, capsys):
     samples.to_csv("samples.csv", index=False)
     assert run(f"{FIT} -o new") == 0
     report = capsys.readouterr()
-    for line in "points: 198", "skipped: 2 rows", "dimension: 2", "charts: ", "cross-validated error: ":
+    for line in (
+        "points: 198",
+        "skipped: 2 rows",
+        "dimension: 2",
+        "charts: ",
+        "cross-validated error: ",
+        "between the samples: ",
+    ):
         assert line in report.out
     assert report.err
 

@@ -162,7 +162,7 @@ def test_files_past_the_limit_are_neither_read_nor_written(saved, tmp_path, monk
 @pytest.mark.parametrize("name", ["v1-cloud", "v1-jump", "v1-levels-and-gates"])
 def test_the_atlas_holds_the_charts_and_weights_that_predict_uses(name):
     model = load(FIXTURES / f"{name}.model")
-    X, record = np.array(model.metadata_["X"]), model._fitted.model
+    X, record = np.array(model.metadata_["X"]), model._fitted.groups[0].model
     rho, rows, values = model.atlas_.partition_of_unity(X).toarray(), np.arange(len(X), dtype=np.int32), []
     for level in record.levels:
         for slot, chart in enumerate(np.flatnonzero(level.gates)):

@@ -9,8 +9,8 @@ from manifold_convres import ManifoldRegressor, nn
 from manifold_convres.atlas import Charts
 from manifold_convres.export.literal import assemble
 from manifold_convres.manifolds import LonLat
+from manifold_convres.model import Group, Model
 from manifold_convres.model._blend import Level
-from manifold_convres.model._model import Model
 from manifold_convres.model._polynomials import Polynomials
 
 
@@ -103,10 +103,19 @@ def test_any_record_with_shut_gates_narrow_charts_and_saturation(seed):
     rng = np.random.default_rng(seed)
     levels = [random_level(rng, rng.uniform(2, 6, 4), np.array([1, 0, 0.3, 0.8])) for _ in range(2)]
     model = Model(
-        [*levels, random_level(rng, np.array([np.inf]), np.ones(1))], np.ones(2), np.array([1, 2.0])
+        [*levels, random_level(rng, np.array([np.inf]), np.ones(1))],
+        np.ones(2),
+        np.array([1, 2.0]),
+        rng.normal(size=3),
+        np.eye(3) + rng.random((3, 3)),
+        0.88,
     )
     points = 1.5 * rng.normal(size=(400, 3))
-    assert_allclose(assemble(model, scalar=False)(torch.tensor(points)), model.jets(points)[0], atol=1e-8)
+    assert_allclose(
+        assemble([Group(np.arange(2), model, None)], scalar=False)(torch.tensor(points)),
+        model.jets(points)[0],
+        atol=1e-8,
+    )
 
 
 def test_charts_share_most_of_their_weights():

@@ -53,8 +53,11 @@ def test_spherical_harmonics_are_eigenfunctions_of_the_laplacian(radius):
 def test_derivatives_are_those_of_predict_where_levels_and_gates_mix():
     rng = np.random.default_rng(0)
     X = rng.uniform(-1, 1, (1500, 2))
-    y = np.sin(3 / (0.3 + (X**2).sum(axis=1))) + 0.03 * noise(1500)
-    model, Q = ManifoldRegressor(solver="construct").fit(X, y), rng.uniform(-1.6, 1.6, (400, 2))
+    y = np.sin(2 * X[:, 0]) + np.exp(-300 * (X**2).sum(axis=1)) + 0.03 * noise(1500)
+    model, Q = (
+        ManifoldRegressor(solver="construct").fit(X, y),
+        rng.normal(size=(400, 2)) * np.geomspace(0.05, 8, 400)[:, None],
+    )
     rho, ends = model.atlas_.partition_of_unity(Q).toarray(), np.cumsum([*map(len, model.atlas_.levels_)])
     finest = rho[:, : ends[0]].sum(axis=1)
     assert ((finest > 0.1) & (finest < 0.9)).any() and rho[:, ends[1] :].max() > 0.1

@@ -74,7 +74,7 @@ def test_output_is_exactly_zero_outside_every_chart(variant):
         Case("circle", CIRCLE, 3, (4, 16, 64)),
         Case("circle in R^100", theory.Lifted(CIRCLE, 100), 3, (4, 64)),
         Case("sphere", SPHERE, 3, (4, 64)),
-        Case("circle, the paper's split", CIRCLE, 3, (256, 2048), "paper"),
+        Case("circle, the paper's split", CIRCLE, 3, (256, 4096), "paper"),
     ],
     ids=lambda case: f"{case.name}, {case.smoothness}",
 )

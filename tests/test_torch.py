@@ -38,9 +38,9 @@ def input_gradient(module, X):
 def on_grid(request):
     solver, function = request.param
     model = ManifoldRegressor(solver=solver).fit(GRID, function(GRID))
-    assert len(model._fitted.model.levels) - len(model._fitted.model.constructed().levels) == (
-        solver != "construct"
-    )
+    assert len(model._fitted.groups[0].model.levels) - len(
+        model._fitted.groups[0].model.constructed().levels
+    ) == (solver != "construct")
     return model
 
 

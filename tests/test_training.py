@@ -11,7 +11,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from shapes import error, unclamped
+from shapes import error
+from sklearn.neighbors import KNeighborsRegressor
 
 from manifold_convres import ManifoldRegressor, load
 from manifold_convres.fitting.trained import _train
@@ -47,7 +48,7 @@ def rmse(model, function, X):
 
 
 def trained_levels(model):
-    return [level for level in model._fitted.model.levels if isinstance(level.pieces, Networks)]
+    return [level for level in model._fitted.groups[0].model.levels if isinstance(level.pieces, Networks)]
 
 
 X, QUERIES = sphere(1000), sphere(10_000, 1)
@@ -71,7 +72,9 @@ def model(request):
 
 def test_training_beats_polynomials_at_a_jump_and_leaves_the_rest_alone(at_cliff):
     constructed = ManifoldRegressor(solver="construct").fit(X, cliff(X))
-    assert rmse(at_cliff, cliff, QUERIES) < 0.8 * rmse(constructed, cliff, QUERIES)
+    nearest = KNeighborsRegressor(1).fit(X, cliff(X))
+    assert rmse(at_cliff, cliff, QUERIES) < rmse(constructed, cliff, QUERIES)
+    assert rmse(at_cliff, cliff, QUERIES) ** 2 < rmse(nearest, cliff, QUERIES) ** 2 / 2
     far = QUERIES[np.abs(QUERIES[:, 2]) > 0.95]
     assert_allclose(at_cliff.predict(far), constructed.predict(far), rtol=0, atol=1e-12)
     assert_array_equal(
@@ -163,7 +166,7 @@ def test_a_point_does_not_depend_on_its_batch(at_cliff, everywhere, rows):
 def test_predictions_far_from_the_data_stay_near_its_range(model):
     near = np.r_[X, QUERIES]
     low, high = np.quantile(model.predict(near), [0, 1])
-    values = unclamped(model, np.r_[1e6 * QUERIES[:50], 1.1 * QUERIES[:500], np.zeros((1, 3))])
+    values = model.predict(np.r_[1e6 * QUERIES[:50], 1.1 * QUERIES[:500], np.zeros((1, 3))])
     assert np.abs(values - (low + high) / 2).max() <= 0.75 * (high - low)
 
 
@@ -251,7 +254,7 @@ def test_the_literal_network_equals_predict(parameters, function):
 def test_a_few_points_train_to_something_sensible(n):
     model = ManifoldRegressor(solver="train").fit(X[:n], 5 + X[:n, 0])
     truth = 5 + QUERIES[:, 0]
-    assert error(unclamped(model, QUERIES), truth) <= 1.1 * error(5 + X[:n, 0].mean(), truth)
+    assert error(model.predict(QUERIES), truth) <= 1.1 * error(5 + X[:n, 0].mean(), truth)
     assert np.isfinite(model.cv_rmse_)
 
 

@@ -15,6 +15,8 @@ from numba.extending import get_cython_function_address, intrinsic
 from ._kernels import kernel
 from ._types import FloatArray
 
+#: Added to a matrix's diagonal, relative to it: a little more than the rounding of a factorisation.
+JITTER = 2e-15
 _L, _N, _R, _T = (np.int32(ord(letter)) for letter in "LNRT")
 
 
@@ -85,6 +87,33 @@ def cholesky(A: FloatArray) -> bool:
     info = np.zeros(1, np.int32)
     _dpotrf(_at(_L), _at(len(A)), A.ctypes, _at(len(A)), info.ctypes)
     return info[0] == 0
+
+
+@kernel
+def factor(K: FloatArray, ridge: float) -> FloatArray:
+    """Return the Cholesky factor of K + ridge, with the least jitter that works, and zeros below it."""
+    L, jitter, largest = np.zeros_like(K), JITTER, 0.0
+    for i in range(len(K)):
+        largest = max(largest, K[i, i])
+    for _ in range(12):
+        for i in range(len(K)):
+            for j in range(i, len(K)):
+                L[i, j] = K[i, j]
+            # Rounding in the large entries can leave a small one negative.
+            L[i, i] += ridge + jitter * K[i, i] + (jitter - JITTER) * largest / 900
+        if cholesky(L):
+            break
+        jitter *= 30
+    return L
+
+
+@kernel
+def dot(A: FloatArray, i: int, B: FloatArray, j: int) -> float:
+    """Return the product of row i of A and row j of B."""
+    total = 0.0
+    for a in range(A.shape[1]):
+        total += A[i, a] * B[j, a]
+    return total
 
 
 @kernel

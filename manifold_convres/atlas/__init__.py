@@ -1,21 +1,35 @@
 """Cover, tangent charts, partition of unity, and the search for the charts that hold a point."""
 
-from ._charts import Charts
-from ._cover import Cover, SampledCharts, cover
-from ._frames import principal_axes
-from ._neighbours import Neighbours, distinct_sites
-from ._partition import FULL_COVER, normaliser, partition
+from ._charts import FULL_COVER, SOFT_EDGE, Charts
+from ._cover import FEW_COLUMNS, FINEST, Cover, Patches, level_sizes
+from ._dimension import column_scales, estimate_dimension
+from ._frames import monomials, principal_axes
+from ._neighbours import Neighbours, between_sites, distinct_sites
+from ._partition import normaliser, partition
 from ._search import BallIndex
+from ._tree import SampleTree, evenly, graded, members, nearest
 
 __all__ = [
+    "FEW_COLUMNS",
+    "FINEST",
     "FULL_COVER",
+    "SOFT_EDGE",
     "BallIndex",
     "Charts",
     "Cover",
     "Neighbours",
-    "SampledCharts",
-    "cover",
+    "Patches",
+    "SampleTree",
+    "between_sites",
+    "column_scales",
     "distinct_sites",
+    "estimate_dimension",
+    "evenly",
+    "graded",
+    "level_sizes",
+    "members",
+    "monomials",
+    "nearest",
     "normaliser",
     "partition",
     "principal_axes",

@@ -1,13 +1,15 @@
 """A set of charts: their balls, tangent frames and bumps."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from .._util import FloatArray, IntArray, jets, kernel, split
+from .._util import FloatArray, IntArray, jets, kernel
 from ._search import BallIndex
+
+#: Values for `Charts.full_cover`. The first lets no weight leak from a level; the second ends it gradually.
+FULL_COVER, SOFT_EDGE = 1e-3, 0.1
 
 
 @dataclass(frozen=True)
@@ -27,38 +29,30 @@ class Charts:
     frames : ndarray of shape (C, K, D)
         Orthonormal rows: the tangent plane, then the normal directions that the chart needs, then zeros.
     narrowing : ndarray of shape (C,)
-        :math:`\kappa_i`. It is zero unless the samples lie along one track of a surface, which says
-        nothing of the function beside the track.
+        :math:`\kappa_i`. It is zero except in files of format 1, whose charts were narrowed to tracks.
+    full_cover : float
+        Where the bumps sum to this or more, later levels get only the weight that the gates refuse.
     """
 
     centers: FloatArray
     radii: FloatArray
     frames: FloatArray
     narrowing: FloatArray
+    full_cover: float = FULL_COVER
 
     def __len__(self) -> int:
         return len(self.radii)
 
     def __getitem__(self, which: IntArray | slice) -> "Charts":
-        return Charts(*(np.array(getattr(self, field.name)[which]) for field in fields(self)))
-
-    @classmethod
-    def concatenate(cls, parts: Sequence["Charts"]) -> "Charts":
-        """Join sets of charts, padding their frames to the same number of rows."""
-        K = max(part.frames.shape[1] for part in parts)
-        frames = [np.pad(part.frames, [(0, 0), (0, K - part.frames.shape[1]), (0, 0)]) for part in parts]
-        centers, radii, narrowing = zip(*((p.centers, p.radii, p.narrowing) for p in parts), strict=True)
-        return cls(*map(np.concatenate, (centers, radii, frames, narrowing)))
+        arrays = self.centers, self.radii, self.frames, self.narrowing
+        centers, radii, frames, narrowing = (np.array(array[which]) for array in arrays)
+        return Charts(centers, radii, frames, narrowing, self.full_cover)
 
     def check(self, D: int) -> None:
         """Raise ValueError unless the arrays describe charts in `D` dimensions."""
         C, K = self.frames.shape[:2]
-        if [getattr(self, f.name).shape for f in fields(self)] != [
-            (C, D),
-            (C,),
-            (C, K, D),
-            (C,),
-        ] or not C * K:
+        found = [array.shape for array in (self.centers, self.radii, self.frames, self.narrowing)]
+        if found != [(C, D), (C,), (C, K, D), (C,)] or not C * K or not self.full_cover > 0:
             raise ValueError("the arrays of a level of charts do not match")
 
     @cached_property
@@ -76,14 +70,6 @@ class Charts:
         if directions is None:
             return (rest * rest * rest)[None]
         return jets.compose(delta, rest * rest * rest, -3 * rest * rest, 6 * rest)
-
-    def total(self, X: FloatArray) -> FloatArray:
-        """Return the sum of the bumps at each point."""
-        totals = []
-        for part in split(len(X), 65_536):
-            rows, charts = self.index.holding(X[part])
-            totals.append(np.bincount(rows, self.bumps(X[part], rows, charts)[0], len(X[part])))
-        return np.concatenate(totals)
 
 
 @kernel

@@ -1,213 +1,226 @@
-"""Cover the samples with r/2 balls, at every scale from a few dozen samples to the whole cloud."""
+"""Cover the samples, and the gaps between them, with charts whose r/2 balls hold about equally many."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist
+from scipy.stats import norm, qmc
 
-from .._util import BoolArray, FloatArray, IntArray, kernel, on_threads, split
+from .._util import BoolArray, FloatArray, IntArray, lengths, on_threads, split, unit
+from ._balls import Balls, Sizes, balls_at, balls_over
 from ._charts import Charts
-from ._dimension import estimate_dimension
-from ._frames import MOST_NARROWING, chart_frames, principal_axes
-from ._neighbours import Neighbours
+from ._frames import chart_frames, monomials
 from ._search import BallIndex
+from ._tree import SampleTree, evenly, graded
 
-_FINEST = 36  # samples in a chart of the finest level, on a curve or a surface
+FINEST = 18  # samples in the r/2 ball of a chart of the first level, on a curve or a surface
+FEW_COLUMNS = 4  # up to which charts can fill the space around a cloud, and not only follow its surface
 _GROWTH = 3  # from one level to the next
-_SUPPORTED, _COVERED = 0.43, 0.24  # the shares of a chart's samples in its r/2 ball, and well inside that
-_MOST_COORDINATES = 512
+_OVERLAP = 2.0  # the samples that a chart is fitted to, over those in its r/2 ball
+_INNER = 0.56  # the share of a ball's volume that counts as well covered
+_MOST_SEARCHED = 64  # a larger ball gets its radius from a part of the samples
+_FLAT = 0.03  # heights below this share of a chart's size are ignored
+_SURROUNDINGS = 3.5  # radii of the cloud, up to which the gaps' charts go on
 
 
-class SampledCharts(NamedTuple):
-    """Charts, with what a solver needs to find their samples."""
+class Patches(NamedTuple):
+    """`C` charts: the first four fields of their `Balls`, and their `Frames` in units of `sample_radii`."""
 
-    charts: Charts
-    sample_radii: FloatArray  # (C,): a chart's samples lie this near its centre
-    patches: (
-        IntArray  # (C, k): those samples, or a random part of them, nearest first; padded with the nearest
-    )
-    size: int  # how many samples a chart has in all
+    centers: FloatArray
+    supports: FloatArray
+    sample_radii: FloatArray
+    gaps: FloatArray
+    axes: FloatArray
+    widths: FloatArray
+    surface: FloatArray
+    dims: IntArray
+    spans: IntArray
+
+    def take(self, which: Any) -> "Patches":
+        return Patches(*(array[which] for array in self))
+
+    @classmethod
+    def concatenate(cls, parts: list["Patches"]) -> "Patches":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     @property
-    def on_tracks(self) -> bool:
-        """Whether many of the charts have their samples along lines."""
-        return bool(np.mean(self.charts.narrowing > 0) > 0.1)
+    def n_axes(self) -> int:
+        """How many axes any of the charts uses."""
+        return 1 + int(np.flatnonzero(self.widths.any(axis=0)).max(initial=0))
+
+    def charts(self, full_cover: float = 1.0) -> Charts:
+        """Return the charts alone."""
+        frames = self.axes[:, : self.n_axes] * (self.widths[:, : self.n_axes, None] > 0)
+        return Charts(self.centers, 2 * self.supports, frames, np.zeros(len(frames)), full_cover)
+
+    def ring(self, span: int, share: float) -> FloatArray:
+        """Return points on the quadric, (C, m, D), at this `share` of r/2 along the first `span` axes."""
+        extents = np.minimum(self.widths, (self.supports / self.sample_radii)[:, None])
+        z = share * _directions(span, extents.shape[1]) * extents[:, None]
+        if self.surface.size:
+            z[..., span:] = monomials(z[..., : self.dims[0]]) @ self.surface[..., span:]
+        return self.centers[:, None] + self.sample_radii[:, None, None] * (z @ self.axes)
 
 
-class Cover(NamedTuple):
-    """Levels of charts, finest first. The last is one chart around the whole cloud."""
+def level_sizes(n: int, dim: int) -> list[int]:
+    """Return the samples in an r/2 ball of each level, finest first. The last is one chart of all `n`."""
+    size, sizes = round(FINEST * 1.5 ** (np.clip(dim, 2, 60) - 2)), []
+    if dim <= 3:
+        size = min(size, max(3 * dim, 6, n // 6))
+    while 2 * size < 0.7 * n:
+        sizes.append(size)
+        size *= _GROWTH
+    return [*sizes, n]
 
+
+@dataclass
+class Cover:
+    """Makes charts whose r/2 balls hold `size` samples of `tree`, or else have one given `radius` r."""
+
+    tree: SampleTree
+    size: int
     dim: int
-    levels: list[SampledCharts]
+    n_jobs: int | None
+    radius: float | None = None
+    normals: bool = True  # whether charts may use normal coordinates
+    bare: bool = False  # whether the manifold is known only from the samples
+    falloff: int = 5  # as in `chart_frames`
+    islands: bool = False  # as in `Sizes`
 
     @property
-    def charts(self) -> list[Charts]:
-        """Every level, and then the chart of infinite radius."""
-        whole = self.levels[-1].charts
-        infinite = Charts(whole.centers, np.array([np.inf]), whole.frames[:, : self.dim].copy(), np.zeros(1))
-        return [*(level.charts for level in self.levels), infinite]
+    def is_whole(self) -> bool:
+        """Whether one chart holds every sample."""
+        return self.size >= len(self.tree.X) and self.radius is None
 
+    @cached_property
+    def balls(self) -> Balls:
+        """Balls that have every sample well inside."""
+        return self._over(np.ones(len(self.tree.X), bool))
 
-def cover(
-    X: FloatArray, dim: int | None, radius: float | None, rng: np.random.Generator, n_jobs: int | None
-) -> Cover:
-    """Build the levels of an atlas on distinct sites `X`, of shape (n, D)."""
-    n, D = X.shape
-    if dim is not None and dim > D:
-        raise ValueError(
-            f"intrinsic_dim={dim} exceeds the {D} coordinates of X (n_features={D}). "
-            "Lower it, or leave it as None to have it estimated."
+    def around_samples(self, seeds: BoolArray | None = None) -> Patches:
+        """Return charts that have every sample well inside, or only the `seeds` among them."""
+        return (
+            self.whole()
+            if self.is_whole
+            else self.patches(self.balls if seeds is None else self._over(seeds))
         )
-    everything = Neighbours(X)
-    dim = int(dim or estimate_dimension(everything))
-    rank = rng.permutation(n)
-    levels, size = [], round(_FINEST * 1.5 ** (np.clip(dim, 2, 60) - 2))
-    if dim <= 3 and n >= 20:
-        size = min(size, max(6 * dim, 12, n // 3))
-    if radius is not None:
-        centers, held = _centers_at_radius(everything, rank, radius)
-        size = min(n, max(held, size // 2))
-        levels.append(_Scale(everything, rank, size, dim, n_jobs).level_at_radius(centers, radius))
-        size *= _GROWTH
-    while size < 0.7 * n:
-        levels.append(_Scale(everything, rank, size, dim, n_jobs).level(finest=not levels))
-        size *= _GROWTH
-    # Only the finest charts need follow a track round its bends. Wider ones would bulge far to its sides.
-    for level in levels[1:]:
-        level.charts.narrowing[level.charts.narrowing > 0] = MOST_NARROWING
-    return Cover(dim, [*levels, _whole(X, np.flatnonzero(rank < 4096).astype(np.int32), dim)])
 
+    def with_gaps(self) -> tuple[Patches, BoolArray]:
+        """Return charts that also cover the gaps and the surroundings, and which of them are to get weight.
 
-class _Scale:
-    """Makes charts of `size` samples, from the samples of least `rank`, so that coarse levels cost little."""
-
-    def __init__(
-        self, everything: Neighbours, rank: IntArray, size: int, dim: int, n_jobs: int | None
-    ) -> None:
-        n = len(rank)
-        self.size, self.dim, self.n_jobs = size, dim, n_jobs
-        self.k = min(size, max(20 * max(dim, 2), min(size * 4000 // n, 400)))
-        self.kept = np.flatnonzero(rank < n * self.k / size).astype(np.int32)
-        self.order = rank[self.kept].argsort()
-        self.neighbours = (
-            everything if self.k == size else Neighbours(everything.X[self.kept], everything.axes)
-        )
-        self.support, self.covered = (share ** (1 / max(dim, 2)) for share in (_SUPPORTED, _COVERED))
-
-    def level(self, finest: bool) -> SampledCharts:
-        """Make centres of samples until each is well inside a ball, then of points in the gaps left."""
-        X, order, batches = self.neighbours.X, self.order, []
-        done = np.zeros(len(X), dtype=bool)
-        while len(order := order[~done[order]]):
-            # Batches this small seldom hold two neighbours, so few searches are wasted.
-            batch, order = np.split(order, [max(8, 2 * len(X) // self.k)])
-            batches.append(self._claim(X[np.sort(batch)], done, finest))
-        centers, sample_radii, patches = map(np.concatenate, zip(*batches, strict=True))
-        order = np.argsort(patches[:, 0])
-        found = self._charts(centers[order], sample_radii[order], patches[order])
-        if len(gaps := self._gaps(found)):
-            found = _joined([found, self._charts(*self._claim(gaps, np.zeros(len(X), dtype=bool), finest))])
-        return found._replace(patches=self.kept[found.patches])
-
-    def level_at_radius(self, centers: FloatArray, radius: float) -> SampledCharts:
-        distances, patches = self.neighbours.nearest(centers, self.k, self.n_jobs)
-        sample_radii = np.maximum(radius, 1.001 * distances[:, : _FINEST // 2].max(axis=1))
-        found = self._charts(centers, sample_radii, patches, np.full(len(centers), float(radius)))
-        # These balls differ in what they hold. A size that no patch has makes solvers search them.
-        return found._replace(patches=self.kept[patches], size=self.size + 1)
-
-    def _claim(
-        self, points: FloatArray, done: BoolArray, finest: bool
-    ) -> tuple[FloatArray, FloatArray, IntArray]:
-        distances, patches = self.neighbours.nearest(points, self.k, self.n_jobs)
-        sample_radii = distances.max(axis=1)
-        if finest:
-            # An island of few samples gets charts of its own size. One that reached the next island could
-            # not resolve it. It ends at a jump in distance that chance gives once in a million times.
-            jumps = np.maximum(1e6 ** (1 / (self.dim * np.arange(1, self.k - 2))), 4)
-            ends = distances[:, 3:] > jumps * distances[:, 2:-1]
-            for island in np.flatnonzero(ends.any(axis=1)):
-                count = 3 + ends[island].argmax()
-                patches[island, count:], sample_radii[island] = (
-                    patches[island, 0],
-                    2 * distances[island, :count].max(),
+        Each round makes centres of those points on the rims of the last round's balls that no ball covers
+        well. The outermost charts get no weight, so that the level fades smoothly where it ends.
+        """
+        X, rounds, indices = self.tree.X, [self.around_samples()], []
+        low, high, limit = X.min(axis=0), X.max(axis=0), _SURROUNDINGS * self.tree.radii[0] + 1e-300
+        budget, fresh = 8 * len(rounds[0].gaps) + 1000, rounds[0]
+        while len(fresh.gaps) and budget > 0 and not self.is_whole and self.radius is None:
+            rings = {
+                span: fresh.take(fresh.spans == span).ring(span, 0.97) for span in np.unique(fresh.spans)
+            }
+            # In three dimensions and more, the surroundings would take many times the charts of the cloud.
+            rims = np.concatenate(
+                [(r.clip(low, high) if span > 2 else r).reshape(-1, len(low)) for span, r in rings.items()]
+            )
+            indices.append(BallIndex.build(fresh.centers, self._sizes.inner ** (1 / 3) * fresh.supports))
+            for index in indices[::-1]:
+                rims = np.delete(rims, index.holding(rims)[0], axis=0)
+            if not len(rims):
+                break
+            fresh = self.patches(
+                balls_over(
+                    self._searched[0],
+                    SampleTree.build(rims),
+                    np.zeros(len(rims), bool),
+                    self._sizes,
+                    self.n_jobs,
                 )
-        new = _accept(patches, distances <= self.covered * sample_radii[:, None], done)
-        return points[new], sample_radii[new], patches[new]
+            )
+            if len(low) > FEW_COLUMNS and fresh.surface.size:
+                # The rims of curved charts drift off the manifold, into ever more room.
+                fresh = fresh.take(lengths(fresh.surface[:, 0]) < 0.08)
+            if not self.normals:  # a graph over the tangent plane can only close small holes
+                fresh = fresh.take(fresh.gaps < fresh.supports / 2)
+            rounds.append(fresh)
+            budget, fresh = budget - len(fresh.gaps), fresh.take(lengths(fresh.centers - X[0]) < limit)
+        patches = Patches.concatenate(rounds)
+        return patches, lengths(patches.centers - X[0]) < limit
 
-    def _charts(
-        self,
-        centers: FloatArray,
-        sample_radii: FloatArray,
-        patches: IntArray,
-        radii: FloatArray | None = None,
-    ) -> SampledCharts:
-        X, r = self.neighbours.X, 2 * self.support * sample_radii if radii is None else radii
+    def whole(self, room: float = 1.45) -> Patches:
+        """Return one chart whose r/2 ball is `room` times as wide as the cloud."""
+        X = self.tree.X
+        center = np.mean([X.min(axis=0), X.max(axis=0), X.mean(axis=0)], axis=0)[None]
+        radius = np.array([room * lengths(X - center).max() or 1.0])
+        return self.patches(Balls(center, radius, radius, np.zeros(1), np.zeros((1, 0), int)))
 
-        def block(part: slice) -> SampledCharts:
-            offsets = X.take(patches[part], axis=0) - centers[part, None]
-            charts = Charts(centers[part], r[part], *chart_frames(offsets, r[part] / 2, self.dim))
-            return SampledCharts(charts, sample_radii[part], patches[part], self.size)
+    def at(self, centers: FloatArray) -> Patches:
+        """Return the charts with these centres."""
+        return self.patches(balls_at(self._searched[0], centers, self._sizes))
 
-        parts = split(len(centers), 200_000 / self.k / X.shape[1])
-        return _joined(on_threads(block, [(part,) for part in parts], self.n_jobs))
+    def patches(self, balls: Balls) -> Patches:
+        """Return the charts of these balls."""
+        X = self.tree.X
+        dim = min(max(self.dim, 1 + self.bare), X.shape[1])  # a bare curve may be a track across a surface
 
-    def _gaps(self, level: SampledCharts) -> FloatArray:
-        """Return points on the rims of supports, toward their outer samples, that no ball covers well."""
-        X, charts = self.neighbours.X, level.charts
-        index, wide = (
-            BallIndex.build(charts.centers, 0.85 * charts.radii / 2),
-            np.flatnonzero(charts.narrowing == 0),
-        )
+        def block(part: slice) -> Patches:
+            centers, supports, radii, gaps, _ = balls.take(part)
+            rows = graded(
+                self.tree,
+                centers,
+                radii,
+                np.full(len(radii), -1.0),
+                500 if self.is_whole else 16 * dim * (1 + (self.falloff > 2)),
+                1.5,
+            )
+            offsets = (X.take(rows, axis=0) - centers[:, None]) / radii[:, None, None]
+            # No samples say where a bare cloud's surface runs through a gap.
+            unknown = self.is_whole | (self.bare and X.shape[1] <= FEW_COLUMNS) & (gaps > radii / 2)
+            flat = np.where(unknown, 0.0, _FLAT) if self.normals else np.full(len(gaps), np.inf)
+            return Patches(
+                centers,
+                supports,
+                radii,
+                gaps,
+                *chart_frames(offsets, (rows >= 0) * 1.0, dim, flat, X.shape[1] <= FEW_COLUMNS, self.falloff),
+            )
 
-        def block(part: slice) -> FloatArray:
-            start, outer = charts.centers[wide[part], None], X.take(level.patches[wide[part], -8:], axis=0)
-            rim = (start + self.support * (outer - start)).reshape(-1, X.shape[1])
-            return np.delete(rim, index.holding(rim)[0], axis=0)
+        parts = split(len(balls.gaps), min(1000, 2**13 / X.shape[1]))
+        return Patches.concatenate(on_threads(block, [(part,) for part in parts], self.n_jobs))
 
-        parts = split(len(wide), 20_000 / X.shape[1])
-        return np.concatenate(on_threads(block, [(part,) for part in parts], self.n_jobs))
+    @cached_property
+    def _searched(self) -> tuple[SampleTree, IntArray]:
+        """The tree that gives the radii, and the rows that its samples have in the full one."""
+        n, most = len(self.tree.X), max(_MOST_SEARCHED, 20 * self.dim)
+        if self.size <= most or self.radius:
+            return self.tree, np.arange(n)
+        rows = evenly(np.arange(n), max(n * most // self.size, 1))
+        tree = SampleTree.build(self.tree.X[rows])
+        return tree, rows[tree.order]
+
+    @cached_property
+    def _sizes(self) -> Sizes:
+        n = len(self._searched[1])
+        held = min(max(round(self.size * n / len(self.tree.X)), 1), n, 256)
+        fitted = min(round(_OVERLAP * max(held, 12)), n)
+        return Sizes(held, fitted, (self.radius or 0.0) / 2, _INNER ** (1 / max(self.dim, 2)), self.islands)
+
+    def _over(self, seeds: BoolArray) -> Balls:
+        tree, rows = self._searched
+        # A sample of the thinned tree stands for those that follow it in the full one.
+        wanted = np.zeros(len(rows), bool)
+        wanted[np.argsort(rows)[(np.flatnonzero(seeds) * len(rows)) // len(seeds)]] = True
+        balls = balls_over(tree, tree, ~wanted, self._sizes, self.n_jobs)
+        return balls._replace(neighbours=rows.astype(np.int32)[balls.neighbours])
 
 
-@kernel
-def _accept(patches: IntArray, near: BoolArray, done: BoolArray) -> BoolArray:
-    """Accept each candidate whose nearest sample is not `done`, and mark the samples that are near it."""
-    new = np.zeros(len(patches), np.bool_)
-    for i in range(len(patches)):
-        if not done[patches[i, 0]]:
-            new[i] = done[patches[i, 0]] = True
-            for j in range(patches.shape[1]):
-                done[patches[i, j]] |= near[i, j]
-    return new
-
-
-def _joined(parts: list[SampledCharts]) -> SampledCharts:
-    charts, sample_radii, patches, sizes = zip(*parts, strict=True)
-    return SampledCharts(
-        Charts.concatenate(charts), np.concatenate(sample_radii), np.concatenate(patches), sizes[0]
+@cache
+def _directions(span: int, size: int) -> FloatArray:
+    """Return unit vectors of length `size`, spread over the sphere of the first `span` axes."""
+    turns = np.arange(4) * np.pi / 4
+    half = (
+        np.c_[np.cos(turns), np.sin(turns)]
+        if span == 2
+        else unit(norm.ppf(qmc.Halton(span, rng=0).random(16 if span > 1 else 1)))
     )
-
-
-def _centers_at_radius(neighbours: Neighbours, rank: IntArray, radius: float) -> tuple[FloatArray, int]:
-    """Return centres within 0.35 r of every sample, and how many samples a typical chart holds."""
-    done = np.zeros(len(rank), dtype=bool)
-    centres = []
-    for sample in rank.argsort():
-        if not done[sample]:
-            centres.append(sample)
-            done[neighbours.within(neighbours.X[sample], 0.35 * radius)] = True
-    held = np.median([len(neighbours.within(neighbours.X[centre], radius)) for centre in centres[:32]])
-    return neighbours.X[np.sort(centres)], int(held)
-
-
-def _whole(X: FloatArray, patch: IntArray, dim: int) -> SampledCharts:
-    """Return one chart with every direction in which the cloud extends, and room around it."""
-    center = X[patch].mean(axis=0, keepdims=True)
-    offsets = X[patch] - center
-    frame = principal_axes(offsets[None], min(*X.shape, _MOST_COORDINATES))[0]
-    spread = np.abs(offsets @ frame.T).max(axis=0)
-    frame = frame[: max(dim, np.count_nonzero(spread > 1e-7 * spread[0]))]
-    sample_radii = np.array([1.001 * cdist(center, X).max() or 1.0])
-    return SampledCharts(
-        Charts(center, 4 * sample_radii, frame[None].copy(), np.zeros(1)), sample_radii, patch[None], len(X)
-    )
+    return np.pad(np.r_[half, -half], [(0, 0), (0, size - span)])

@@ -6,19 +6,37 @@ from scipy.sparse.csgraph import connected_components, dijkstra, minimum_spannin
 from scipy.spatial.distance import pdist, squareform
 
 from .._util import FloatArray
-from ._neighbours import Neighbours
+from ._tree import SampleTree, nearest
 
+_FEW_COLUMNS = 20
 _SITES = 48
 _WIDE = 0.14  # a direction counts when its variance is this share of the largest
 
 
-def estimate_dimension(neighbours: Neighbours) -> int:
+def column_scales(X: FloatArray, tolerance: float) -> tuple[FloatArray, float]:
+    """Return a factor for each column, and the root mean square radius of the cloud after those.
+
+    In few columns, those whose spread is over `tolerance` times below the largest are stretched to match it.
+    """
+    some = X[:: 1 + len(X) // 5000]
+    some = some - np.median(some, axis=0)
+    distances = np.abs(some).max(axis=1)
+    # A fill value among the coordinates must not set the scale.
+    spread = some[distances <= 1e6 * np.quantile(distances, 0.9, method="higher")].std(axis=0)
+    factors = np.ones(len(spread))
+    if len(spread) <= _FEW_COLUMNS and spread.any():
+        # Nor may a column that is constant but for rounding be blown up.
+        real = (spread > 1e-13 * np.abs(X[0])) & (spread < spread.max() / tolerance)
+        factors = spread.max() / np.where(real, spread, spread.max())
+    return factors, float(np.linalg.norm(spread * factors)) or 1.0
+
+
+def estimate_dimension(X: FloatArray) -> int:
     """Return the fewest wide directions at any scale: noise adds some at small ones, curvature at large."""
-    X = neighbours.X
+    tree = SampleTree.build(X := X * column_scales(X, 1)[0])
     n, D = X.shape
     sites = X[np.random.default_rng(0).permutation(n)[:_SITES]]
-    patches = X[neighbours.nearest(sites, min(n, 128))[1]]
-    counts = {k: _wide_directions(patches[:, :k]) for k in (12, 24, 48, 128) if k < n / 2}
+    counts = {k: _wide_directions(_patches(tree, sites, k)) for k in (12, 24, 48, 128) if k < n / 2}
     # k samples cannot show many more than k / 6 directions of equal variance.
     dim = min((count for k, count in counts.items() if 6 * count <= k), default=0)
     if not dim:
@@ -26,9 +44,16 @@ def estimate_dimension(neighbours: Neighbours) -> int:
     # From close by, tracks across a surface look like a curve, and the layers of a grid like a sheet.
     if dim == 1 < D and n > 64:
         thinned = X[np.random.default_rng(0).permutation(n)[:1000]]
-        wide = _wide_directions(thinned[Neighbours(thinned).nearest(sites, len(thinned) // 8)[1]])
+        wide = _wide_directions(_patches(SampleTree.build(thinned), sites, len(thinned) // 8))
         return min(wide, 3) if wide > 1 and not _is_one_strand(thinned) else 1
-    return dim + 1 if counts[max(counts)] > dim and _is_in_layers(neighbours, dim) else dim
+    return dim + 1 if counts[max(counts)] > dim and _is_in_layers(tree, dim) else dim
+
+
+def _patches(tree: SampleTree, sites: FloatArray, k: int) -> FloatArray:
+    """Return `k` samples around each site, without near repeats, which show no direction."""
+    distances, found = nearest(tree, sites, k, np.full(len(sites), -1.0))
+    thinned = nearest(tree, sites, k, distances[:, -1] / k)[1]
+    return tree.X[np.where(thinned[:, -1:] < 0, found, thinned)]
 
 
 def _wide_directions(patches: FloatArray) -> int:
@@ -47,10 +72,10 @@ def _is_one_strand(points: FloatArray) -> bool:
     return bool(dijkstra(tree, directed=False, indices=end).max() > 0.6 * tree.sum())
 
 
-def _is_in_layers(neighbours: Neighbours, dim: int) -> bool:
+def _is_in_layers(tree: SampleTree, dim: int) -> bool:
     """Whether near neighbours join the points into several separate parts, none of them dominant."""
-    n = len(neighbours.X)
-    found = neighbours.nearest(neighbours.X, 2 * dim + 1)[1]
+    n = len(tree.X)
+    found = nearest(tree, tree.X, 2 * dim + 1, np.full(n, -1.0))[1]
     graph = csr_array((np.ones(found.size), found.ravel(), np.arange(n + 1) * found.shape[1]), (n, n))
     sizes = np.bincount(connected_components(graph, directed=False)[1])
     return bool(50 <= np.median(sizes) and sizes.max() < 0.3 * n)

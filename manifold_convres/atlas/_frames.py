@@ -1,16 +1,24 @@
 """Tangent planes, and the further directions that a chart needs where it is not flat."""
 
 from itertools import combinations_with_replacement
+from typing import NamedTuple
 
 import numpy as np
 
 from .._util import FloatArray, IntArray
 
 _MOST_NORMALS = 6
-_FLAT = 0.03  # heights below this share of a patch's width are ignored
-_TRACK_SAMPLES = 12  # fewer could line up by chance
-_STRAIGHT = 0.92  # the squared variances over their squared sum: one on a line, a half on a disc
-MOST_NARROWING = 2500.0
+_MOST_QUADRATIC = 6  # dimensions; beyond them a quadratic has more terms than a neighbourhood has samples
+
+
+class Frames(NamedTuple):
+    """Local coordinates of `C` charts, along `E` axes: tangent ones, then normals of falling importance."""
+
+    axes: FloatArray  # (C, E, D), orthonormal
+    widths: FloatArray  # (C, E): how far the chart extends along each axis; zero if it does not use it
+    surface: FloatArray  # (C, terms, E): the quadric that gives the heights along the normals
+    dims: IntArray  # (C,): how many axes are tangent
+    spans: IntArray  # (C,): the leading axes along which the samples really spread, and do not merely bend
 
 
 def principal_axes(centred: FloatArray, count: int) -> FloatArray:
@@ -24,73 +32,72 @@ def principal_axes(centred: FloatArray, count: int) -> FloatArray:
     return principal_axes(centred @ basis, count) @ basis.mT
 
 
-def chart_frames(offsets: FloatArray, supports: FloatArray, dim: int) -> tuple[FloatArray, FloatArray]:
-    """Return the frames, (C, K, D), and narrowing, (C,), of `Charts`.
+def monomials(u: FloatArray) -> FloatArray:
+    """Return the constant and linear terms of `u`, (..., d), and in few dimensions the quadratic ones."""
+    d = u.shape[-1]
+    pairs = np.array(list(combinations_with_replacement(range(d * (d <= _MOST_QUADRATIC)), 2)), int)
+    first, second = pairs.reshape(-1, 2).T
+    return np.concatenate([np.ones((*u.shape[:-1], 1)), u, u[..., first] * u[..., second]], axis=-1)
 
-    A normal direction is kept where the patch is not a graph over its tangent plane: at folds, creases
-    and crossings, where a low-degree polynomial of the tangent coordinates misses the height.
+
+def chart_frames(
+    offsets: FloatArray, counts: FloatArray, dim: int, flat: FloatArray, layers: bool, falloff: int
+) -> Frames:
+    """Return the frames of charts of unit size.
+
+    A normal is used where the samples are not a graph over the tangent plane: at folds and crossings, and
+    between layers, where a quadric misses their heights.
 
     Parameters
     ----------
-    offsets : ndarray of shape (C, k, D)
-        The samples of each chart, relative to its centre.
-    supports : ndarray of shape (C,)
-        Half the chart radius.
+    offsets : ndarray of shape (C, m, D)
+        Samples in and around each chart, relative to its centre. Those far away show the second direction of
+        a surface where the near ones lie along a track.
+    counts : ndarray of shape (C, m)
+        Zero for padding, and otherwise one.
     dim : int
-        Intrinsic dimension.
+        Tangent directions.
+    flat : ndarray of shape (C,)
+        The root mean square height about the quadric up to which a normal is not used.
+    layers : bool
+        Whether samples that stray far from the quadric may lie in layers, with more of the domain between.
+    falloff : int
+        A sample's weight falls with this power of its squared distance.
     """
-    C, k, D = offsets.shape
-    centred = offsets - np.full((1, k), 1 / k) @ offsets
-    frames = np.array(principal_axes(centred, min(D, dim + _MOST_NORMALS)))
-    narrowing = np.zeros(C)
-    if dim > 1:
-        tracks, turned, narrow = _tracks(offsets / supports[:, None, None], frames, dim)
-        frames[tracks, :dim], narrowing[tracks] = turned, narrow
-    z = frames @ centred.mT
-    spread = np.sqrt(np.einsum("CKk,CKk->CK", z, z) / k)
-    needed = spread > _FLAT * spread[:, :1]
-    needed[:, :dim] = True
-    curved = np.flatnonzero(needed[:, dim:].any(axis=1))
-    if len(curved):
-        z = z[curved] / spread[curved, :1, None]
-        needed[curved, dim:] = _unexplained(z[:, :dim], z[:, dim:]) > _FLAT
-    order = np.argsort(~needed, axis=1, kind="stable")[:, : needed.sum(axis=1).max()]
-    frames = np.take_along_axis(frames * needed[..., None], order[..., None], axis=1)
-    return frames, narrowing
-
-
-def _tracks(offsets: FloatArray, frames: FloatArray, dim: int) -> tuple[IntArray, FloatArray, FloatArray]:
-    """Find the charts whose inner samples lie along a line, from offsets in units of the support.
-
-    Return them, their tangent frames turned to start along the line, and a narrowing that keeps it inside.
-    """
-    offsets = offsets[:, : max(_TRACK_SAMPLES, 2 * offsets.shape[1] // 3)]
-    square = np.einsum("CkD,CkD->Ck", offsets, offsets)
-    inner = square < 0.5
-    inner[:, :_TRACK_SAMPLES] = True
-    z = frames @ offsets.mT * inner[:, None]
-    moments = z @ z.mT
-    tracks = np.flatnonzero(
-        np.einsum("Cij,Cij->C", moments, moments) > _STRAIGHT * np.einsum("Cii->C", moments) ** 2
-    )
-    turned = np.linalg.eigh(moments[tracks, :dim, :dim])[1][..., ::-1].mT @ frames[tracks, :dim]
-    square = square[tracks] * inner[tracks]
-    aside = square - np.einsum("CkD,CD->Ck", offsets[tracks], turned[:, 0]) ** 2
-    # A bending track leaves the line with the square of the distance.
-    at_rim = aside.max(axis=1) / np.minimum(square.max(axis=1), 1) ** 2
-    return tracks, turned, 1 / np.maximum(3 * at_rim, 1 / MOST_NARROWING)
-
-
-def _unexplained(tangent: FloatArray, heights: FloatArray) -> FloatArray:
-    """Root mean square, (C, h), of heights (C, h, k) about a polynomial of tangent coordinates (C, d, k)."""
-    C, dim, k = tangent.shape
-    powers: dict[tuple[int, ...], FloatArray] = {(): np.ones((C, k))}
-    for degree in (1, 2, 3):
-        factors = list(combinations_with_replacement(range(dim), degree))
-        if 2 * (len(powers) + len(factors)) > k:
-            break
-        powers |= {axes: powers[axes[:-1]] * tangent[:, axes[-1]] for axes in factors}
-    design = np.stack(list(powers.values()), axis=1)
-    gram = design @ design.mT + 1e-9 * k * np.eye(len(powers))
-    rest = heights - np.linalg.solve(gram, design @ heights.mT).mT @ design
-    return np.sqrt(np.einsum("Chk,Chk->Ch", rest, rest) / k)
+    C, _, D = offsets.shape
+    squares = np.einsum("CmD,CmD->Cm", offsets, offsets)
+    nearness = counts / (1 + squares)
+    weights = nearness**falloff
+    middle = (weights / weights.sum(axis=1, keepdims=True))[:, None] @ offsets
+    # Few charts can afford many normals, as the one around a whole curved cloud needs.
+    axes = principal_axes(
+        (offsets - middle) * np.sqrt(weights)[..., None],
+        min(D, dim + _MOST_NORMALS * (1 + 2 * (C == 1 and flat[0] == 0))),
+    ).copy()
+    z = offsets @ axes.mT
+    # The room beyond the samples lets a trend go on across a thin cloud.
+    widths = np.minimum(2 * np.abs(z * counts[..., None]).max(axis=1), 1)
+    design = monomials(z[..., :dim]) if dim < D else np.zeros((C, z.shape[1], 0))
+    surface = np.zeros((C, design.shape[2], axes.shape[1]))
+    spans = np.full(C, dim)
+    if dim < D:
+        # A quadric's error grows with the fourth power of the distance, and the weights must fall faster.
+        weights = (nearness * nearness) ** 2 * nearness
+        weights /= weights.sum(axis=1, keepdims=True)
+        design[counts.sum(axis=1) < 3 * design.shape[2], :, dim + 1 :] = 0
+        weighted = (design * weights[..., None]).mT
+        quadric = np.linalg.solve(weighted @ design + 1e-6 * np.eye(design.shape[2]), weighted @ z[..., dim:])
+        misses = z[..., dim:] - design @ quadric
+        variances, turn = np.linalg.eigh((misses * weights[..., None]).mT @ misses)
+        turn, used = turn[..., ::-1], variances[:, ::-1] >= flat[:, None] ** 2 - 1e-12
+        axes[:, dim:], heights = turn.mT @ axes[:, dim:], z[..., dim:] @ turn
+        surface[..., dim:] = quadric @ turn
+        spans += np.count_nonzero(used & (variances[:, ::-1] > 0.08**2), axis=1) * layers
+        widths[:, dim:] = used * np.minimum(
+            1.8 * np.abs(heights * (nearness > 0.2)[..., None]).max(axis=1), 1
+        )
+        widths[flat == 0, dim:] = np.minimum(
+            3 * np.abs(heights * counts[..., None])[flat == 0].max(axis=1), 1
+        )
+    widths[widths < 1e-6] = 0
+    return Frames(axes, widths, surface, np.full(C, dim), spans)

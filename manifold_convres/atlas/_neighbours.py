@@ -1,14 +1,16 @@
-"""Nearest samples, and samples that are the same site."""
+"""Nearest samples, samples that are the same site, and the space between samples."""
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import cKDTree
+from scipy.spatial.distance import cdist
 from sklearn.utils.extmath import randomized_svd
 
 from .._util import FloatArray, IntArray, thread_count
 
 _SEARCH_AXES = 20
+_MOST_JOINED = 400
 
 
 class Neighbours:
@@ -37,11 +39,6 @@ class Neighbours:
                 offsets = self.X[found[:, j]] - points
                 distances[:, j] = np.sqrt(np.einsum("nD,nD->n", offsets, offsets))
         return distances, found.astype(np.int32)
-
-    def within(self, point: FloatArray, radius: float) -> IntArray:
-        """Return the indices of the samples within `radius` of one point."""
-        found = np.array(self.tree.query_ball_point(self._project(point[None])[0], radius), dtype=np.int32)
-        return found[np.linalg.norm(self.X[found] - point, axis=1) <= radius]
 
 
 def distinct_sites(X: FloatArray, n_jobs: int | None = 1) -> tuple[IntArray, IntArray]:
@@ -78,9 +75,23 @@ def _twin_groups(X: FloatArray, n_jobs: int | None) -> IntArray:
         return np.arange(len(X))
     neighbours = Neighbours(X)
     for points in (X[:: 1 + len(X) // 500], X):
-        distances, found = neighbours.nearest(points, 8, n_jobs)
+        distances, found = neighbours.nearest(points, 16, n_jobs)
         twins = distances < 1e-3 * distances[:, -1:]
         if twins[:, 1].mean() < 0.03:  # more than even a random curve has
             return np.arange(len(X))
     pairs = sparse.coo_array((twins[twins], (np.nonzero(twins)[0], found[twins])), (len(X), len(X)))
     return connected_components(pairs, directed=False)[1]
+
+
+def between_sites(X: FloatArray, dim: int) -> tuple[FloatArray, FloatArray]:
+    """Return points between distinct sites, and the share of the space that each stands for.
+
+    They lie on the edges of the Gabriel graph of a few hundred sites: those whose ball holds no other.
+    """
+    X = X[np.random.default_rng(0).permutation(len(X))[:_MOST_JOINED]]
+    squares = cdist(X, X, "sqeuclidean")
+    joined = np.array([(row[:, None] + squares).min(axis=0) >= row for row in squares])
+    first, second = np.nonzero(np.triu(joined, len(X) > 1))
+    volumes = ((squares[first, second] + 1e-300) / (squares[first, second].max() + 1e-300)) ** (dim / 2)
+    points = [(1 - t) * X[first] + t * X[second] for t in (1 / 6, 1 / 2, 5 / 6)]
+    return np.concatenate(points), np.tile(volumes / volumes.sum() / 3, 3)

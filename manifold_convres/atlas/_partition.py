@@ -7,9 +7,6 @@ import numpy as np
 from .._util import FloatArray, IntArray, jets
 from ._charts import Charts
 
-#: Where a level's bumps sum to this or more, later levels get only the weight that its gates refuse.
-FULL_COVER = 1e-3
-
 
 def partition(
     levels: Sequence[Charts], gates: Sequence[FloatArray], X: FloatArray, directions: FloatArray | None = None
@@ -29,26 +26,26 @@ def partition(
         if not gate.all():
             open_ = np.flatnonzero(gate)
             rows, which, bumps, gate = rows[open_], which[open_], bumps.take(open_, axis=1), gate[open_]
-        share = jets.product(left, normaliser(total))
+        share = jets.product(left, normaliser(total, charts.full_cover))
         yield active.take(rows), which, jets.product(share.take(rows, axis=1), bumps * gate)
-        more = np.flatnonzero((total[0] < FULL_COVER) | (refused[0] > 0))
+        more = np.flatnonzero((total[0] < charts.full_cover) | (refused[0] > 0))
         if not len(more):
             return
         left = left[:, more] - jets.product(share[:, more], total[:, more] - refused[:, more])
         X, active, directions = X[more], active[more], None if directions is None else directions[more]
 
 
-def normaliser(total: FloatArray) -> FloatArray:
-    r"""Return the jet of q from that of :math:`S = \sum_i b_i`, where :math:`\tau` is `FULL_COVER`.
+def normaliser(total: FloatArray, full_cover: float) -> FloatArray:
+    r"""Return the jet of q from that of :math:`S = \sum_i b_i`, where :math:`\tau` is `full_cover`.
 
     .. math:: q = 1 / (S + \tau \max(0, 1 - S / \tau)^3 / 3)
 
     A level's pieces of the partition are :math:`q\,b_i`. They sum to one where :math:`S \ge \tau`, and
     fade smoothly, in favour of coarser levels, where the level ends.
     """
-    lack = np.maximum(1 - total[0] / FULL_COVER, 0)
+    lack = np.maximum(1 - total[0] / full_cover, 0)
     padded = jets.compose(
-        total, total[0] + FULL_COVER / 3 * lack * lack * lack, 1 - lack * lack, 2 / FULL_COVER * lack
+        total, total[0] + full_cover / 3 * lack * lack * lack, 1 - lack * lack, 2 / full_cover * lack
     )
     q = 1 / padded[0]
     return jets.compose(padded, q, -q * q, 2 * q * q * q)

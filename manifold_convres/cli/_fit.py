@@ -101,8 +101,10 @@ def _report(model: ManifoldRegressor, samples: _Samples) -> None:
     names, spreads = samples.targets, np.atleast_1d(samples.y.std(axis=0))
     if model.vector_field:
         names, spreads = ["the vector"], np.atleast_1d(np.linalg.norm(spreads))
-    for name, error, spread in zip(names, np.atleast_1d(model.cv_rmse_), spreads, strict=True):
+    errors = np.atleast_1d(model.cv_rmse_, model.expected_rmse())
+    for name, spread, error, between in zip(names, spreads, *errors, strict=True):
         print(f"cross-validated error: {error:.4g} (RMSE of {name}, whose spread is {spread:.4g})")
+        print(f"expected error between the samples: {between:.4g}")
 
 
 def run(options: Namespace) -> None:

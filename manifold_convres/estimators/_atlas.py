@@ -1,6 +1,6 @@
 """The public atlas: geometry alone, with no target."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,9 +9,29 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .._util import FloatArray, serial_blas
-from ..atlas import Charts, cover, distinct_sites, partition
+from ..atlas import (
+    FULL_COVER,
+    Charts,
+    Cover,
+    SampleTree,
+    distinct_sites,
+    estimate_dimension,
+    level_sizes,
+    partition,
+)
 from ..manifolds import Geometry, as_geometry
 from ._validation import all_or_nothing, check_atlas_parameters, check_points
+
+
+def find_dimension(sites: FloatArray, given: int | None) -> int:
+    """Return the `given` intrinsic dimension, or else estimate it."""
+    D = sites.shape[1]
+    if given is not None and given > D:
+        raise ValueError(
+            f"intrinsic_dim={given} exceeds the {D} coordinates of X (n_features={D}). "
+            "Lower it, or leave it as None to have it estimated."
+        )
+    return int(given or estimate_dimension(sites))
 
 
 @dataclass(eq=False, repr=False)
@@ -31,6 +51,7 @@ class Atlas(BaseEstimator):
         What is known of the geometry, as for `ManifoldRegressor`. Centres are then embedded points.
     n_jobs : int, optional
     random_state : int, default 0
+        Has no effect, since the cover involves no random choice.
         Decides which samples become centres.
 
     Attributes
@@ -65,14 +86,38 @@ class Atlas(BaseEstimator):
         geometry = geometry.candidates(X)[0]
         with serial_blas():
             points = geometry.embed(X)
-            rng, dim = np.random.default_rng(self.random_state), self.intrinsic_dim or geometry.dim
-            found = cover(points[distinct_sites(points)[0]], dim, self.radius, rng, self.n_jobs)
-        return self._adopt(geometry, found.dim, found.charts, [np.ones(len(level)) for level in found.charts])
+            sites = points[distinct_sites(points, self.n_jobs)[0]]
+            dim, tree = find_dimension(sites, self.intrinsic_dim or geometry.dim), SampleTree.build(sites)
+            covers = [Cover(tree, size, dim, self.n_jobs) for size in level_sizes(len(sites), dim)]
+            if self.radius is not None:
+                coarser = [
+                    c for c in covers if c.is_whole or np.median(c.balls.supports) > 0.75 * self.radius
+                ]
+                covers = [replace(covers[0], radius=self.radius), *coarser]
+            levels = [cover.around_samples().charts(FULL_COVER) for cover in covers]
+        levels.append(replace(levels[-1], radii=np.array([np.inf])))
+        return self._adopt(
+            geometry, dim, levels, [np.ones(len(level)) for level in levels], np.zeros(sites.shape[1])
+        )
 
-    def _adopt(self, geometry: Geometry, dim: int, levels: list[Charts], gates: list[FloatArray]) -> Self:
+    def _adopt(
+        self,
+        geometry: Geometry,
+        dim: int,
+        levels: list[Charts],
+        gates: list[FloatArray],
+        origin: FloatArray,
+        metric: FloatArray | None = None,
+    ) -> Self:
         """Report the charts whose gates are open. Shut ones only take part in normalising the weights."""
         self._geometry, self.intrinsic_dim_, self._levels, self._gates = geometry, dim, levels, gates
-        self.levels_ = [level[np.flatnonzero(open_)] for level, open_ in zip(levels, gates, strict=True)]
+        self._origin, self.metric_ = origin, metric
+        self._open = [level[np.flatnonzero(open_)] for level, open_ in zip(levels, gates, strict=True)]
+        back = None if metric is None else np.linalg.inv(metric)
+        self.levels_ = [
+            replace(level, centers=origin + (level.centers if back is None else level.centers @ back))
+            for level in self._open
+        ]
         self.centers_ = np.concatenate([level.centers for level in self.levels_])
         self.radii_ = np.concatenate([level.radii for level in self.levels_])
         return self
@@ -80,7 +125,8 @@ class Atlas(BaseEstimator):
     def _embed(self, X: Any) -> FloatArray:
         check_is_fitted(self)
         X = check_points(self, self._geometry, X, reset=False)
-        return np.require(self._geometry.embed(X), np.float64, ["C", "W"])
+        points = self._geometry.embed(X) - self._origin
+        return np.ascontiguousarray(points if self.metric_ is None else points @ self.metric_)
 
     def partition_of_unity(self, X: Any) -> sparse.csr_matrix:
         """Return every chart's weight at every point: a sparse (n, C) matrix whose rows sum to one."""
@@ -108,5 +154,5 @@ class Atlas(BaseEstimator):
         ends = np.cumsum([len(level) for level in self.levels_])
         level = int(ends.searchsorted(i % C, side="right"))
         frame = self.levels_[level].frames[i % C - ends[level]]
-        along = (points - self.centers_[i]) @ frame[frame.any(axis=1)].T
+        along = (points - self._open[level].centers[i % C - ends[level]]) @ frame[frame.any(axis=1)].T
         return np.clip(0.5 + along / (2 * self.radii_[i]), 0, 1)

@@ -13,14 +13,14 @@ from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from .._util import BoolArray, FloatArray, IntArray, serial_blas
-from ..atlas import Cover, cover, distinct_sites
+from ..atlas import distinct_sites
 from ..export import write_model
-from ..fitting import Samples
-from ..fitting.constructed import construct
+from ..fitting import Samples, calibrate
+from ..fitting.constructed import Construction, Options, construct
 from ..fitting.trained import Trainer
 from ..manifolds import Geometry, as_geometry
-from ..model import MAX_DEGREE, Architecture, ErrorBars, Fitted, Model
-from ._atlas import Atlas
+from ..model import MAX_DEGREE, Architecture, Fitted, Group
+from ._atlas import Atlas, find_dimension
 from ._derivatives import Derivatives
 from ._validation import check_atlas_parameters, check_points
 
@@ -71,47 +71,50 @@ class AtlasEstimator(BaseEstimator):
         Every weight must be positive.
         """
         with serial_blas():
-            starts = [self._construct(candidate, X, Y, weights) for candidate in geometry.candidates(X)]
+            starts = [
+                self._construct(candidate, X, Y, weights, labels) for candidate in geometry.candidates(X)
+            ]
             trusted = [starts[0], *(other for other in starts[1:] if _agree_between(starts[0], other, X, Y))]
             start = min(trusted, key=lambda start: np.log(weights @ start.row_residuals**2 + 1e-300).sum())
             self.loss_history_: list[FloatArray] = []
             if self.solver != "construct":
-                start = self._train(start, labels)
-        geometry, atlas, model, samples, site, *_ = start
-        residuals = start.row_residuals
-        error_bars = ErrorBars(model, samples.X, _site_means(residuals**2, site, weights, samples.weights))
-        return Fitted(geometry, atlas.dim, model, error_bars), residuals
+                start = start._replace(fits=[self._train(fit, labels) for fit in start.fits])
+            residuals = start.row_residuals
+            squares = _site_means(residuals**2, start.site, weights)
+            groups = [
+                Group(fit.outputs, fit.model, calibrate(fit, squares[:, fit.outputs])) for fit in start.fits
+            ]
+        return Fitted(start.geometry, start.dim, start.sites, groups), residuals
 
-    def _construct(self, geometry: Geometry, X: FloatArray, Y: FloatArray, weights: FloatArray) -> "_Attempt":
+    def _construct(
+        self, geometry: Geometry, X: FloatArray, Y: FloatArray, weights: FloatArray, labels: bool
+    ) -> "_Attempt":
         points = geometry.embed(X)
         first, site = distinct_sites(points, self.n_jobs)
-        sites, mass = np.ascontiguousarray(points[first]), np.bincount(site, weights).astype(float)
+        sites, means = np.ascontiguousarray(points[first]), Y[first]
         # Repeated measurements become one heavier sample. Their scatter still counts as error.
-        means = Y[first]
         if len(first) < len(X):
-            sites += _site_means(points - sites[site], site, weights, mass)
-            means += _site_means(Y - means[site], site, weights, mass)
-
-        rng = np.random.default_rng(self.random_state)
-        atlas = cover(sites, self.intrinsic_dim or geometry.dim, self.radius, rng, self.n_jobs)
-        model, residuals = construct(
-            sites, means, mass, atlas, MAX_DEGREE if self.degree is None else self.degree,
-            finest_only=self.radius is not None, n_jobs=self.n_jobs, verbose=bool(self.verbose),
+            means += _site_means(Y - means[site], site, weights)
+        scatter, bare = Y - means[site], type(geometry) is Geometry
+        dim = find_dimension(sites, self.intrinsic_dim or geometry.dim)
+        options = Options(
+            dim, MAX_DEGREE if self.degree is None else self.degree, self.radius, bare=bare,
+            # A mesh's further coordinates keep its sheets apart, which a metric could undo.
+            metric=self.radius is None and not geometry.needs_connectivity,
+            shared=labels, n_jobs=self.n_jobs, verbose=bool(self.verbose),
         )  # fmt: skip
-        return _Attempt(geometry, atlas, model, Samples(sites, means, mass), site, Y - means[site], residuals)
+        samples = Samples(sites, means, np.bincount(site, weights).astype(float))
+        fits = construct(samples, options, weights.mean(), weights @ scatter**2 / weights.sum())
+        return _Attempt(geometry, dim, sites, fits, site, scatter)
 
-    def _train(self, start: "_Attempt", labels: bool) -> "_Attempt":
-        model, (sites, means, mass) = start.model, start.samples
-        unit = np.where(model.scale > 0, model.scale, 1)
+    def _train(self, fit: Construction, labels: bool) -> Construction:
         trainer = Trainer(
-            Samples(sites, (means - model.offset) / unit, mass), start.atlas, self._architecture(), labels,
-            self.device, np.random.default_rng(self.random_state), self.n_jobs, bool(self.verbose),
-            self.loss_history_,
+            fit.samples, fit.cover, self._architecture(), labels, self.device,
+            np.random.default_rng(self.random_state), self.n_jobs, bool(self.verbose), self.loss_history_,
         )  # fmt: skip
-        levels, residuals = trainer.run(model.levels, start.residuals / unit, self.solver == "train")
-        if len(levels) == len(model.levels):
-            return start
-        return start._replace(model=replace(model, levels=levels), residuals=residuals * model.scale)
+        levels, residuals = trainer.run(fit.model.levels, fit.held_out[:, 0], self.solver == "train")
+        held_out = np.concatenate([residuals[:, None], fit.held_out[:, 1:]], axis=1)
+        return fit._replace(model=replace(fit.model, levels=levels), held_out=held_out)
 
     def _architecture(self) -> dict[str, int]:
         return {name: size for name in Architecture._fields if (size := getattr(self, name)) is not None}
@@ -120,8 +123,14 @@ class AtlasEstimator(BaseEstimator):
         self._fitted, self.intrinsic_dim_ = fitted, fitted.dim
         self._derivatives = Derivatives(fitted)
         self.atlas_ = Atlas(self.radius, self.intrinsic_dim, self.manifold, self.n_jobs, self.random_state)
+        first = next(group.model for group in fitted.groups if 0 in group.outputs)
         self.atlas_._adopt(
-            fitted.geometry, fitted.dim, fitted.model.charts, [level.gates for level in fitted.model.levels]
+            fitted.geometry,
+            fitted.dim,
+            [level.charts for level in first.levels],
+            [level.gates for level in first.levels],
+            first.origin,
+            first.metric,
         )
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(self, name):
@@ -136,16 +145,16 @@ class AtlasEstimator(BaseEstimator):
         return check_points(self, self._fitted.geometry, X, reset=False)
 
     def _outputs(self, X: FloatArray) -> FloatArray:
-        return self._fitted.model.jets(self._fitted.geometry.embed(X), n_jobs=self.n_jobs)[0]
+        return self._fitted.jets(self._fitted.geometry.embed(X), n_jobs=self.n_jobs)[0]
 
     def _is_scalar(self) -> bool:
         """Whether results drop the axis of outputs."""
-        return len(self._fitted.model.scale) == 1
+        return self._fitted.n_outputs == 1
 
     def in_support(self, X: Any) -> BoolArray:
         """Return whether each point has samples near enough, for their spacing, to trust the prediction."""
         X = self._check_queries(X)
-        return self._fitted.error_bars.in_support(self._fitted.geometry.embed(X), self.n_jobs)
+        return self._fitted.in_support(self._fitted.geometry.embed(X), self.n_jobs)
 
     def to_torch(self) -> "torch.nn.Module":
         """Return the fitted function as a torch module, differentiable once in its input."""
@@ -170,7 +179,7 @@ class AtlasEstimator(BaseEstimator):
                 "A model fitted on a mesh finds its charts through the mesh's connectivity, which a "
                 "ConvResNet cannot do. Use to_torch(), or fit with manifold=None."
             )
-        return assemble(self._fitted.model, self._is_scalar())
+        return assemble(self._fitted.groups, self._is_scalar())
 
     def save(self, path: str | PathLike[str], metadata: dict[str, Any] | None = None) -> None:
         """Write the model to one file, atomically. `load` gives `metadata` (any JSON) as `metadata_`."""
@@ -188,16 +197,24 @@ class _Attempt(NamedTuple):
     """A model of the distinct sites, in one embedding."""
 
     geometry: Geometry
-    atlas: Cover
-    model: Model
-    samples: Samples  # in the units of the targets
+    dim: int
+    sites: FloatArray
+    fits: list[Construction]
     site: IntArray  # (n,): the site of each row
     scatter: FloatArray  # (n, k): each row's target less its site's mean
-    residuals: FloatArray  # (sites, k), held out
 
     @property
     def row_residuals(self) -> FloatArray:
-        return self.scatter + self.residuals[self.site]
+        residuals = self.scatter.copy()
+        for fit in self.fits:
+            residuals[:, fit.outputs] += fit.residuals[self.site]
+        return residuals
+
+    def values(self, X: FloatArray) -> FloatArray:
+        values = np.empty((len(X), self.scatter.shape[1]))
+        for fit in self.fits:
+            values[:, fit.outputs] = fit.model.jets(self.geometry.embed(X))[0]
+        return values
 
 
 def _check_device(device: Any) -> None:
@@ -220,13 +237,14 @@ def _agree_between(first: _Attempt, other: _Attempt, X: FloatArray, Y: FloatArra
     Held-out samples cannot show a leak between close sheets if it happens only away from the vertices.
     """
     row = np.unique(first.site, return_index=True)[1]
-    patches = row[first.atlas.levels[0].patches[:1000, :4]]
+    cover = first.fits[0].cover
+    patches = row[cover.tree.order[cover.balls.neighbours[:1000, :4]]]
     halfway = ((X[patches[:, :1]] + X[patches]) / 2).reshape(-1, X.shape[1])
-    gap = np.subtract(*(fit.model.jets(fit.geometry.embed(halfway))[0] for fit in (first, other)))
+    gap = first.values(halfway) - other.values(halfway)
     allowed = 9 * (first.row_residuals**2).mean(axis=0) + 0.02**2 * Y.var(axis=0)
     return bool(((gap**2).mean(axis=0) <= allowed).all())
 
 
-def _site_means(values: FloatArray, site: IntArray, weights: FloatArray, mass: FloatArray) -> FloatArray:
-    shares = weights / mass[site]
+def _site_means(values: FloatArray, site: IntArray, weights: FloatArray) -> FloatArray:
+    shares = weights / np.bincount(site, weights)[site]
     return sparse.coo_array((shares, (site, np.arange(len(site))))) @ values

@@ -25,7 +25,7 @@ class Derivatives:
             return Tangent(identity, identity, np.zeros((n, D)))
         if self._retraction is None:
             with serial_blas():
-                self._retraction = learn_retraction(self.fitted.error_bars.sites, self.fitted.dim, n_jobs)
+                self._retraction = learn_retraction(self.fitted.sites, self.fitted.dim, n_jobs)
         return self._retraction.tangent(X, curvature, n_jobs)
 
     def gradient(self, X: FloatArray, n_jobs: int | None) -> FloatArray:
@@ -33,13 +33,13 @@ class Derivatives:
         blocks = []
         for part in self._parts(X):
             frame, basis, _ = self.tangent(X[part], n_jobs)
-            slopes = self.fitted.model.jets(self.fitted.geometry.embed(X[part]), frame.mT, n_jobs)[1:-1]
+            slopes = self.fitted.jets(self.fitted.geometry.embed(X[part]), frame.mT, n_jobs)[1:-1]
             blocks.append(slopes.transpose(1, 2, 0) @ basis)
         return np.concatenate(blocks)
 
     def laplacian(self, X: FloatArray, n_jobs: int | None) -> FloatArray:
         """Return the Laplacian, (n, k): the tangent Hessian's trace, plus the slope along the curvature."""
-        blocks, model = [], self.fitted.model.constructed()
+        blocks, model = [], self.fitted.constructed()
         for part in self._parts(X):
             frame, _, curvature = self.tangent(X[part], n_jobs, curvature=True)
             points = self.fitted.geometry.embed(X[part])
@@ -48,4 +48,4 @@ class Derivatives:
         return np.concatenate(blocks)
 
     def _parts(self, X: FloatArray) -> list[slice]:
-        return split(len(X), 2**21 / (self.fitted.dim * self.fitted.error_bars.sites.shape[1]))
+        return split(len(X), 2**21 / (self.fitted.dim * self.fitted.sites.shape[1]))

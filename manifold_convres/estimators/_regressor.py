@@ -5,8 +5,10 @@ from typing import Any, Literal, Self, overload
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
 
 from .._util import FloatArray
+from ..atlas import between_sites
 from ..manifolds import Geometry
 from ._base import AtlasEstimator
 from ._validation import all_or_nothing, check_targets, check_weights
@@ -17,8 +19,8 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
     r"""Learn a function from samples on a manifold, as :math:`f(x) = \sum_i \rho_i(x)\, f_i(\phi_i(x))`.
 
     Each :math:`f_i` is a ConvResNet on a tangent-plane chart :math:`\phi_i`, and :math:`\rho_i` is a smooth
-    partition of unity (Liu et al., ICML 2022, arXiv 2206.04569). Chart radii, degrees and penalties are
-    chosen from the data.
+    partition of unity (Liu et al., ICML 2022, arXiv 2206.04569). Together they approximate the
+    posterior of one Gaussian process, whose prior is learned from the data, as are the charts' radii.
 
     Parameters
     ----------
@@ -39,6 +41,7 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
     device : str, default "cpu"
         "cuda" or "cuda:N" trains charts on a GPU.
     random_state : int, default 0
+        Seeds training. Constructed charts involve no random choice.
     verbose : bool, default False
         Show progress bars.
     degree : int, optional
@@ -54,7 +57,7 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
     intrinsic_dim_ : int
     atlas_ : Atlas
     cv_rmse_ : float, or ndarray of shape (k,) for several outputs
-        Held-out error in the units of `y`, noise included.
+        Leave-one-out error in the units of `y`, noise included. For the gaps, see `expected_rmse`.
     loss_history_ : list of ndarray of shape (checks, 2)
         For each level that was trained, the training and held-out loss at every tenth step.
 
@@ -98,10 +101,17 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
             values = np.einsum("nE,nEU->nU", values, to_user)
         if not return_std:
             return self._shaped(values)
-        variance = self._fitted.error_bars.variance(self._fitted.geometry.embed(X), self.n_jobs)
+        variance = self._fitted.variance(self._fitted.geometry.embed(X), self.n_jobs)
         if self.vector_field:
             variance = np.einsum("nE,nEU->nU", variance, to_user**2)
         return self._shaped(values), self._shaped(np.sqrt(variance))
+
+    def expected_rmse(self) -> float | FloatArray:
+        """Return the error to expect between the samples, gaps included, in the shape of `cv_rmse_`."""
+        check_is_fitted(self)
+        points, shares = between_sites(self._fitted.sites, self._fitted.dim)
+        errors = np.sqrt(shares @ self._fitted.variance(points, self.n_jobs))
+        return float(np.linalg.norm(errors)) if self._is_scalar() or self.vector_field else errors
 
     def predict_gradient(self, X: Any) -> FloatArray:
         """Return the gradient along the manifold, (n, D) or (n, k, D), in the user's units.
@@ -137,7 +147,7 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
     def _to_user(self, X: FloatArray) -> FloatArray:
         """Return the matrices, (n, k, U), that turn fitted vectors into tangent ones in the user's terms."""
         frame, basis, _ = self._derivatives.tangent(X, self.n_jobs)
-        frame = frame[:, : len(self._fitted.model.scale)]  # a lifted mesh has further coordinates
+        frame = frame[:, : self._fitted.n_outputs]  # a lifted mesh has further coordinates
         return frame @ np.linalg.solve(frame.mT @ frame, basis)
 
     def _refuse_vector_field(self, method: str) -> None:

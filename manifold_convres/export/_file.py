@@ -28,13 +28,14 @@ def write_model(
     arrays: dict[str, Any] = {}
     objects: list[Any] = []
     seen: dict[int, int] = {}
+    stored: dict[int, str] = {}
     names = {record.cls: name for name, record in RECORDS.items()}
 
     def encode(value: Any) -> Any:
         if isinstance(value, np.ndarray):
             if value.dtype == object:
                 return {"objects": [encode(item) for item in value]}
-            arrays[name := str(len(arrays))] = value
+            arrays[name := stored.setdefault(id(value), str(len(arrays)))] = value
             return {"array": name}
         if isinstance(value, list):
             return [encode(item) for item in value]
@@ -135,7 +136,9 @@ def _rebuild(header: dict[str, Any], archive: Any, classes: dict[str, Any]) -> t
 
     for name, parts in header["objects"]:
         objects.append(
-            restore_geometry(decoded(parts)) if name == "Geometry" else build(name, decoded(parts))
+            restore_geometry(decoded(parts))
+            if name == "Geometry"
+            else build(name, decoded(parts), header["version"])
         )
     estimator, fitted = classes[header["kind"]](**decoded(header["parameters"])), decode(header["fitted"])
     attributes = {name: value for name, value in header["attributes"].items() if name in ATTRIBUTES}

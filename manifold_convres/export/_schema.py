@@ -4,15 +4,14 @@ The quoted names on the left are the format, and never change within a `VERSION`
 be renamed freely. A geometry is stored as its `Geometry.state`.
 """
 
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..atlas import Charts
-from ..model import ErrorBars, Fitted, Level, Model, Networks, Polynomials
+from ..model import ErrorBars, Fitted, Group, Level, Model, Networks, Polynomials, SampleErrors
 
-FORMAT, VERSION = "manifold_convres", 1
+FORMAT, VERSION = "manifold_convres", 2
 
 #: The estimator's own attributes. A file holds those that the estimator has.
 ATTRIBUTES = (
@@ -29,13 +28,13 @@ class Field(NamedTuple):
 
 
 class Record(NamedTuple):
-    """A class and its fields. A field whose attribute has a dot is written, and ignored on reading."""
+    """A class and its fields."""
 
     cls: Any
     fields: dict[str, Field]
 
     def parts(self, value: Any) -> dict[str, Any]:
-        return {name: attrgetter(field.attribute)(value) for name, field in self.fields.items()}
+        return {name: getattr(value, field.attribute) for name, field in self.fields.items()}
 
 
 RECORDS = {
@@ -44,13 +43,27 @@ RECORDS = {
         {
             "geometry": Field("geometry"),
             "dim": Field("dim", np.int64),
-            "levels": Field("model.charts"),
-            "model": Field("model"),
-            "evidence": Field("error_bars"),
+            "sites": Field("sites", float),
+            "groups": Field("groups"),
         },
     ),
+    "Group": Record(
+        Group,
+        {"outputs": Field("outputs", np.int64), "model": Field("model"), "error_bars": Field("error_bars")},
+    ),
+    "ErrorBars": Record(
+        ErrorBars, {"log_variance": Field("log_variance"), "calibration": Field("calibration")}
+    ),
     "Model": Record(
-        Model, {"layers": Field("levels"), "offset": Field("offset", float), "scale": Field("scale", float)}
+        Model,
+        {
+            "layers": Field("levels"),
+            "offset": Field("offset", float),
+            "scale": Field("scale", float),
+            "origin": Field("origin", float),
+            "metric": Field("metric", float),
+            "knee": Field("linear_limit", float),
+        },
     ),
     "Layer": Record(
         Level, {"charts": Field("charts"), "gates": Field("gates", float), "pieces": Field("pieces")}
@@ -62,6 +75,7 @@ RECORDS = {
             "radii": Field("radii", float),
             "frames": Field("frames", float),
             "narrowing": Field("narrowing", float),
+            "full_cover": Field("full_cover", float),
         },
     ),
     "Polynomials": Record(
@@ -88,7 +102,7 @@ RECORDS = {
         },
     ),
     "Evidence": Record(
-        ErrorBars,
+        SampleErrors,
         {
             "model": Field("model"),
             "sites": Field("sites", float),
@@ -98,16 +112,34 @@ RECORDS = {
 }
 
 
-def build(name: str, parts: dict[str, Any]) -> Any:
+def build(name: str, parts: dict[str, Any], version: int) -> Any:
     """Return the object that the record `name` stands for, from its decoded fields."""
+    if version == 1:
+        parts = parts | _since_version_1(name, parts)
     cls, fields = RECORDS[name]
     return cls(
         **{
-            attribute: parts[key] if dtype is None else _numbers(parts[key], dtype)
+            attribute: parts[key] if dtype is None or parts[key] is None else _numbers(parts[key], dtype)
             for key, (attribute, dtype) in fields.items()
-            if "." not in attribute
         }
     )
+
+
+def _since_version_1(name: str, parts: dict[str, Any]) -> dict[str, Any]:
+    """Return the fields that version 2 added to a record, with the values that version 1 implied."""
+    match name:
+        case "Charts":
+            return {"full_cover": 1e-3}
+        case "Model":
+            return {
+                "origin": np.zeros(parts["layers"][0].charts.centers.shape[1]),
+                "metric": None,
+                "knee": 0.88,
+            }
+        case "Fitted":
+            group = Group(np.arange(len(parts["model"].scale)), parts["model"], parts["evidence"])
+            return {"sites": parts["evidence"].sites, "groups": [group]}
+    return {}
 
 
 def _numbers(value: Any, dtype: Any) -> Any:

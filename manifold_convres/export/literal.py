@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from .._util import FloatArray, IntArray
-from ..atlas import FULL_COVER, Charts
-from ..model import OUTPUT_LINEAR_LIMIT, Level, Model, Networks, Polynomials
+from ..atlas import Charts
+from ..model import Group, Level, Model, Networks, Polynomials
 from ..nn import (
     EXACT,
     MAX_WIDTH,
@@ -34,37 +34,47 @@ _OUTPUTS_PER_BLOCK = 3
 _REMEDY = "to_torch() gives the same function at any size."
 
 
-def assemble(model: Model, scalar: bool) -> ConvResNet:
+def assemble(groups: list[Group], scalar: bool) -> ConvResNet:
     """Return the float64 network that maps embedded points (n, D) to the model's values.
 
     Each chart is a block that adds its bump ``b``, its gated bump ``g b``, and ``g b f`` to three sums. After
     the charts of a level, one block divides by the sum of bumps, adds the level's share to the result, and
-    empties the sums for the next level.
+    empties the sums for the next level. Groups of outputs follow each other.
 
     Parameters
     ----------
-    model : Model
+    groups : list of Group
     scalar : bool
         Whether the one output has shape (n,), rather than (n, 1).
     """
-    _check_size(model)
-    origin, n_outputs = model.levels[-1].charts.centers[0], len(model.scale)
-    builder = NetworkBuilder(len(origin))
+    _check_size([group.model for group in groups])
+    builder, outputs = NetworkBuilder(len(groups[0].model.origin)), []
+    for group in groups:
+        outputs.append(_add_model(builder, group.model))
+    order = np.argsort(np.concatenate([group.outputs for group in groups]))
+    return builder.compile(concatenate(outputs)[order], squeeze=scalar)
+
+
+def _add_model(builder: NetworkBuilder, model: Model) -> Signal:
+    """Add the blocks of one model, and return its outputs."""
+    middle, n_outputs = model.levels[-1].charts.centers[0], len(model.scale)
+    x = builder.input - model.origin
     # At map coordinates near 1e6, each chart's ``A x - A c`` would otherwise cancel most of its digits.
-    x = builder.store(builder.input - origin)
+    x = builder.store((x if model.metric is None else model.metric.T @ x) - middle) + middle
     sums, result, spent = builder.register(2 + n_outputs), builder.register(n_outputs), builder.register()
     trained = builder.register(n_outputs)
     for level in model.levels:
         bound = np.ones(n_outputs)
-        for chart in _charts_in_turn(builder, x + origin, level, trained):
-            for increment, chart_bound in _chart_blocks(x + origin, level, chart, trained):
+        for chart in _charts_in_turn(builder, x, level, trained):
+            for increment, chart_bound in _chart_blocks(x, level, chart, trained):
                 builder.add_block((sums, increment))
                 bound = np.maximum(bound, chart_bound)
         scale = np.r_[1, bound]
-        shares = product(_normalised(sums[1:] / scale, sums[0], len(level.charts)), 1 - spent) * scale
+        shares = product(_normalised(sums[1:] / scale, sums[0], level.charts), 1 - spent) * scale
         builder.add_block((spent, shares[0]), (result, shares[1:]), (sums, -sums))
-    output = builder.store(_saturate(result, OUTPUT_LINEAR_LIMIT))
-    return builder.compile(output * model.scale + model.offset, squeeze=scalar)
+    if model.linear_limit is not None:
+        result = builder.store(_saturate(result, model.linear_limit))
+    return result * model.scale + model.offset
 
 
 def _charts_in_turn(builder: NetworkBuilder, x: Signal, level: Level, trained: Signal) -> Iterator[int]:
@@ -158,22 +168,22 @@ def _saturate(t: Signal, linear_limit: float) -> Signal:
     return t - width / 3 * product(square(past), past)
 
 
-def _normalised(sums: Signal, total: Signal, n_charts: int) -> Signal:
+def _normalised(sums: Signal, total: Signal, charts: Charts) -> Signal:
     """Return `sums`, each no larger than the `total` of bumps, times that total's `atlas.normaliser`."""
-    padded = total + FULL_COVER / 3 * polynomial_step(relu(total) / FULL_COVER)
-    return quotient(sums, padded, FULL_COVER / 3, n_charts)
+    padded = total + charts.full_cover / 3 * polynomial_step(relu(total) / charts.full_cover)
+    return quotient(sums, padded, charts.full_cover / 3, len(charts))
 
 
-def _check_size(model: Model) -> None:
+def _check_size(models: list[Model]) -> None:
     """Refuse a large network, judging by the layout of one open and one shut chart in each level."""
-    n_features, n_outputs = model.levels[0].charts.centers.shape[1], len(model.scale)
-    if (width := max(3 * n_features, 6 * n_outputs)) > MAX_WIDTH:
+    n_features, levels = len(models[0].origin), [(level, len(m.scale)) for m in models for level in m.levels]
+    if (width := max(3 * n_features, 6 * sum(len(model.scale) for model in models))) > MAX_WIDTH:
         # Even one block is too wide to lay out. Its widest square is then nearly all of it.
-        n_layers = EXACT * sum(len(level.charts) for level in model.levels)
+        n_layers = EXACT * sum(len(level.charts) for level, _ in levels)
         check_size(n_layers * width**2, n_layers, width, _REMEDY)
     x, n_weights, n_layers = NetworkBuilder(1).register(n_features), 0, 0
-    trained = NetworkBuilder(1).register(n_outputs)
-    for level in model.levels:
+    for level, n_outputs in levels:
+        trained = NetworkBuilder(1).register(n_outputs)
         if isinstance(level.pieces, Networks):
             n_weights += sum(weight.size for weight in level.pieces.weights)
         for alike in (np.flatnonzero(level.gates), np.flatnonzero(level.gates == 0)):

@@ -35,7 +35,7 @@ class _Evaluate(torch.autograd.Function):
         ctx.module, ctx.points = module, np.array(X.detach().cpu().double().numpy(), order="C")
         ctx.save_for_backward(X)
         points = module.fitted.geometry.embed(ctx.points)
-        return torch.from_numpy(module.fitted.model.jets(points, n_jobs=module.n_jobs)[0]).to(X)
+        return torch.from_numpy(module.fitted.jets(points, n_jobs=module.n_jobs)[0]).to(X)
 
     @staticmethod
     def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor, None]:

@@ -2,25 +2,25 @@
 
 from ._blend import Level, blend
 from ._error_bars import ErrorBars
-from ._fitted import Fitted
-from ._model import OUTPUT_LINEAR_LIMIT, Model, saturated
+from ._fitted import Fitted, Group
+from ._model import Model
 from ._networks import Architecture, Networks
-from ._polynomials import MAX_DEGREE, Polynomials, project, saturate
+from ._polynomials import MAX_DEGREE, Polynomials, saturate
 from ._retraction import Retraction
+from ._sample_errors import SampleErrors
 
 __all__ = [
     "MAX_DEGREE",
-    "OUTPUT_LINEAR_LIMIT",
     "Architecture",
     "ErrorBars",
     "Fitted",
+    "Group",
     "Level",
     "Model",
     "Networks",
     "Polynomials",
     "Retraction",
+    "SampleErrors",
     "blend",
-    "project",
     "saturate",
-    "saturated",
 ]

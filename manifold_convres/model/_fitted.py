@@ -1,38 +1,81 @@
 """A fitted function on a manifold, in the user's coordinates: everything that a model file holds."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._util import FloatArray
+from .._util import BoolArray, FloatArray, IntArray
 from ..manifolds import Geometry
 from ._error_bars import ErrorBars
 from ._model import Model
+from ._sample_errors import SampleErrors
+
+
+@dataclass(frozen=True)
+class Group:
+    """The outputs, (k,), that share a metric and charts, their model, and its error bars."""
+
+    outputs: IntArray
+    model: Model
+    error_bars: ErrorBars | SampleErrors
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """The geometry, its dimension, the function on the embedded points, and the data behind it."""
+    """The geometry, its dimension, the embedded distinct sites, (n, D), and the function on them."""
 
     geometry: Geometry
     dim: int
-    model: Model
-    error_bars: ErrorBars
+    sites: FloatArray
+    groups: list[Group]
 
-    def check(self, n_features: int) -> None:
-        """Raise ValueError unless the parts fit each other, and points of `n_features` columns."""
-        D, (k,), bars = self.geometry.n_coordinates(n_features), self.model.scale.shape, self.error_bars
-        found = bars.sites.shape, bars.squared_errors.shape, self.model.offset.shape
-        if found != ((len(bars.sites), D), (len(bars.sites), k), (k,)) or not 1 <= self.dim <= D:
-            raise ValueError("its geometry, samples and outputs do not match")
-        if bars.model is not self.model or not np.isposinf(self.model.levels[-1].charts.radii).all():
-            raise ValueError("its levels are incomplete")
-        for level in self.model.levels:
-            level.check(D, k)
+    @property
+    def n_outputs(self) -> int:
+        return sum(len(group.outputs) for group in self.groups)
+
+    def constructed(self) -> "Fitted":
+        """Return the fit without its trained levels."""
+        return replace(
+            self, groups=[replace(group, model=group.model.constructed()) for group in self.groups]
+        )
+
+    def jets(
+        self, points: FloatArray, directions: FloatArray | None = None, n_jobs: int | None = 1
+    ) -> FloatArray:
+        """Return the jets of all outputs at embedded points, as `Model.jets` does."""
+        return self._gather(lambda group: group.model.jets(points, directions, n_jobs))
+
+    def variance(self, points: FloatArray, n_jobs: int | None) -> FloatArray:
+        """Return the variance, (n, k), of a new observation about the prediction."""
+        return self._gather(lambda group: group.error_bars.variance(points, n_jobs))
+
+    def in_support(self, points: FloatArray, n_jobs: int | None) -> BoolArray:
+        """Return whether the samples support every output at each point."""
+        return np.all([group.error_bars.in_support(points, n_jobs) for group in self.groups], axis=0)
 
     def raw_gradient(self, X: FloatArray, n_jobs: int | None) -> FloatArray:
         """Return the derivatives, (n, k, D), in the columns of `X`, normal directions included."""
         points = self.geometry.embed(X)
         n, E = points.shape
-        slopes = self.model.jets(points, np.broadcast_to(np.eye(E), (n, E, E)), n_jobs)[1:-1]
+        slopes = self.jets(points, np.broadcast_to(np.eye(E), (n, E, E)), n_jobs)[1:-1]
         return self.geometry.pull_back(X, slopes.transpose(1, 2, 0))
+
+    def check(self, n_features: int) -> None:
+        """Raise ValueError unless the parts fit each other, and points of `n_features` columns."""
+        D, outputs = self.geometry.n_coordinates(n_features), np.concatenate([g.outputs for g in self.groups])
+        if (
+            self.sites.shape[1:] != (D,)
+            or not 1 <= self.dim <= D
+            or sorted(outputs) != list(range(len(outputs)))
+        ):
+            raise ValueError("its geometry, samples and outputs do not match")
+        for group in self.groups:
+            group.model.check(D, len(group.outputs))
+            group.error_bars.check(D, len(group.outputs))
+
+    def _gather(self, function: Callable[[Group], FloatArray]) -> FloatArray:
+        if len(self.groups) == 1:
+            return function(self.groups[0])
+        order = np.argsort(np.concatenate([group.outputs for group in self.groups]))
+        return np.concatenate([function(group) for group in self.groups], axis=-1)[..., order]

@@ -5,35 +5,55 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._util import FloatArray, has_remote_workers, jets, kernel, on_threads, on_workers, split, worker_count
-from ..atlas import Charts
 from ._blend import Level, blend
 from ._networks import Networks
 from ._polynomials import saturate
 
-#: Outputs saturate a quarter of the targets' range beyond it, and are untouched up to this share of the way.
-OUTPUT_LINEAR_LIMIT = 0.88
-
 
 @dataclass(frozen=True)
 class Model:
-    """The function `offset + scale * saturate(blend(levels, x), OUTPUT_LINEAR_LIMIT)` of embedded points.
+    """The function `offset + scale * blend(levels, (x - origin) @ metric)` of embedded points.
 
     Attributes
     ----------
     levels : list of Level
-        In the order in which they take weight, which is mostly from fine to coarse. The last
-        is one constant chart of infinite radius.
+        In the order in which they take weight, from fine to coarse. The last is one constant chart of
+        infinite radius.
     offset, scale : ndarray of shape (k,)
+    origin : ndarray of shape (D,)
+    metric : ndarray of shape (D, D), or None for the identity
+        It shrinks no direction, so a chart lies within the Euclidean ball of its radius.
+    linear_limit : float, optional
+        Only in files of format 1, whose blend passes through `saturate`.
     """
 
     levels: list[Level]
     offset: FloatArray
     scale: FloatArray
+    origin: FloatArray
+    metric: FloatArray | None = None
+    linear_limit: float | None = None
 
-    @property
-    def charts(self) -> list[Charts]:
-        """The charts of each level."""
-        return [level.charts for level in self.levels]
+    def mapped(self, X: FloatArray) -> FloatArray:
+        """Return embedded points, (n, D), in the coordinates of the charts."""
+        return self._stretched(X - self.origin)
+
+    def check(self, D: int, k: int) -> None:
+        """Raise ValueError unless the arrays describe `k` outputs in `D` dimensions."""
+        shapes = [
+            array.shape for array in (self.offset, self.scale, self.origin, self.metric) if array is not None
+        ]
+        if (
+            shapes != [(k,), (k,), (D,), (D, D)][: len(shapes)]
+            or not np.isposinf(self.levels[-1].charts.radii).all()
+        ):
+            raise ValueError("the arrays of a model do not match")
+        for level in self.levels:
+            level.check(D, k)
+
+    def _stretched(self, vectors: FloatArray) -> FloatArray:
+        # Unlike BLAS, einsum rounds a row the same way in every batch.
+        return vectors if self.metric is None else np.einsum("...D,DE->...E", vectors, self.metric)
 
     def constructed(self) -> "Model":
         """Return the model without its trained levels."""
@@ -43,6 +63,7 @@ class Model:
 
     def jets(self, X: FloatArray, directions: FloatArray | None = None, n_jobs: int | None = 1) -> FloatArray:
         """Return the jet, (J, n, k), at `X`, (n, D), along `directions`, (n, t, D); without them, values."""
+        X, directions = self.mapped(X), None if directions is None else self._stretched(directions)
         rows = 1 if directions is None else directions.shape[1] + 2
         largest = min(65_536, 2**21 / (rows * (X.shape[1] + 8 * len(self.scale))))
         parts = split(len(X), min(largest, max(1000, len(X) / worker_count(n_jobs) + 1)))
@@ -67,16 +88,18 @@ class Model:
     def _jets(self, X: FloatArray, directions: FloatArray | None) -> FloatArray:
         # Writable C arrays are the one signature that the kernels are compiled for.
         along = None if directions is None else np.require(directions, np.float64, ["C", "W"])
-        inner = blend(self.levels, np.require(X, np.float64, ["C", "W"]), along)
-        jet = jets.compose(inner, *saturated(np.ascontiguousarray(inner[0]))) * self.scale
+        jet = blend(self.levels, np.require(X, np.float64, ["C", "W"]), along)
+        if self.linear_limit is not None:
+            jet = jets.compose(jet, *_saturated(np.ascontiguousarray(jet[0]), self.linear_limit))
+        jet *= self.scale
         jet[0] += self.offset
         return jet
 
 
 @kernel
-def saturated(values: FloatArray) -> FloatArray:
+def _saturated(values: FloatArray, linear_limit: float) -> FloatArray:
     out = np.empty((3, *values.shape))
     for i in range(values.shape[0]):
         for j in range(values.shape[1]):
-            out[0, i, j], out[1, i, j], out[2, i, j] = saturate(values[i, j], OUTPUT_LINEAR_LIMIT)
+            out[0, i, j], out[1, i, j], out[2, i, j] = saturate(values[i, j], linear_limit)
     return out

@@ -39,10 +39,10 @@ class Polynomials:
     coefficients: FloatArray
 
     @classmethod
-    def constant(cls, value: FloatArray, K: int) -> "Polynomials":
-        """Return one polynomial of `K` coordinates that equals `value`, of shape (k,)."""
-        unused, terms = np.zeros((1, K)), np.zeros((1, 1, 3), np.uint16)
-        return cls(unused, unused, 0.0, terms, np.zeros(1, np.int64), value.reshape(1, -1, 1))
+    def constant(cls, values: FloatArray, K: int) -> "Polynomials":
+        """Return polynomials of `K` coordinates that equal `values`, of shape (A, k)."""
+        unused, terms = np.zeros((len(values), K)), np.zeros((1, 1, 3), np.uint16)
+        return cls(unused, unused, 0.0, terms, np.zeros(len(values), np.int64), values[..., None].copy())
 
     def __getitem__(self, slots: IntArray) -> "Polynomials":
         boxes = self.middles[slots], self.scales[slots], self.linear_limit

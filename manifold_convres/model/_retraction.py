@@ -20,12 +20,15 @@ class Retraction:
     the tangent plane, and the normal part of G's Laplacian along that plane is the mean curvature vector.
     """
 
+    origin: FloatArray  # (D,)
+    axes: FloatArray  # (A, D): the directions that the cloud spans, in which the rest is expressed
     model: Model
     centers: Neighbours
     frames: FloatArray
 
     def tangent(self, X: FloatArray, curvature: bool, n_jobs: int | None) -> Tangent:
         """Return the tangent planes at `X`, (n, D). Their curvature is left at zero unless asked for."""
+        X = np.einsum("nD,AD->nA", X - self.origin, self.axes)
         (n, D), dim = X.shape, self.frames.shape[1]
         few = D <= _FEW_COORDINATES
         # The Jacobian maps any directions into the plane. In many dimensions, start from d good ones.
@@ -42,7 +45,8 @@ class Retraction:
         if curvature:
             bend = self.model.jets(X, basis, n_jobs)[-1]
             bend -= np.einsum("nd,ndD->nD", np.einsum("ndD,nD->nd", basis, bend), basis)
-        return Tangent(basis.mT, basis, bend)
+        basis = basis @ self.axes
+        return Tangent(basis.mT, basis, np.einsum("nA,AD->nD", bend, self.axes))
 
 
 def _leading_directions(vectors: FloatArray, count: int) -> FloatArray:

@@ -67,6 +67,7 @@ class ConvResNetAtlas(torch.nn.Module):
         K = self.n_coordinates = max(level.frames.shape[1] for level in atlas.levels_[:-2] or atlas.levels_)
         frames = [np.pad(level.frames, ((0, 0), (0, K), (0, 0)))[:, :K] for level in atlas.levels_]
         self._axes = np.concatenate(frames) * (_SPREAD / 2 / atlas.radii_)[:, None, None]
+        self._centers = np.concatenate([level.centers for level in atlas._open])
         self.weights = torch.nn.ParameterList(
             random_stack(len(self._axes), K, out_features, n_blocks, n_channels, depth, kernel_size)
         )
@@ -97,5 +98,5 @@ class ConvResNetAtlas(torch.nn.Module):
         return unstack([weight[i] for weight in self.weights], self.depth, self.n_coordinates)
 
     def _coordinates(self, points: np.ndarray, charts: np.ndarray) -> Tensor:
-        z = np.einsum("pKD,pD->pK", self._axes[charts], points - self.atlas.centers_[charts])
+        z = np.einsum("pKD,pD->pK", self._axes[charts], points - self._centers[charts])
         return self.weights[0].new_tensor(z)

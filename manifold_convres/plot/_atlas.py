@@ -45,9 +45,10 @@ def atlas(
     view, ax, title
         As in `prediction`.
     """
-    charts, caption = _level(atlas_of(model), level)
-    canvas = Subject.of(model, X).view(view, ax)
-    points = np.require(canvas.geometry.embed(canvas.points), None, ["C", "W"])
+    fitted = atlas_of(model)
+    level, caption = _level(fitted, level)
+    canvas, charts = Subject.of(model, X).view(view, ax), fitted._open[level]
+    points = call(fitted._embed, canvas.points)
     rows, balls = charts.index.holding(points)
     bumps = sparse.csc_array(
         (charts.bumps(points, rows, balls)[0], (rows, balls)), (len(points), len(charts))
@@ -60,7 +61,7 @@ def atlas(
             colours[_rims(canvas, bumps), :3] *= 0.55
         canvas.paint(np.where(bumps.sum(axis=1)[:, None] > 0, colours, np.nan))
         if isinstance(canvas, Cloud):
-            _circles(canvas, charts, bumps)
+            _circles(canvas, fitted.levels_[level], fitted.metric_, bumps)
     canvas.ax.set_title(plain(caption if title is None else title))
     return canvas.ax
 
@@ -100,13 +101,15 @@ def tangent_planes(
     The parameters are as in `atlas`. Beyond three dimensions, the leading principal axes are shown.
     """
     fitted = atlas_of(model)
-    charts, caption = _level(fitted, level)
+    level, caption = _level(fitted, level)
+    charts = fitted.levels_[level]
     if np.isinf(charts.radii).any():
         raise ValueError("The last level is one chart of infinite radius, with no plane to draw.")
     E = 3 if isinstance(fitted._geometry, Mesh) else charts.centers.shape[1]
     to_screen = camera(getattr(fitted._geometry, "vertices", fitted.centers_), view)
     centers = charts.centers[:, :E] @ to_screen
-    sides = charts.frames[:, : min(2, fitted.intrinsic_dim_), :E] @ to_screen
+    sides = charts.frames[:, : min(2, fitted.intrinsic_dim_)]
+    sides = (sides if fitted.metric_ is None else sides @ np.linalg.inv(fitted.metric_))[..., :E] @ to_screen
     signs = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])[:, : sides.shape[1]]
     corners = centers[:, None] + charts.radii[:, None, None] / 5 * (signs @ sides)
     colours = _palette(len(charts))
@@ -124,13 +127,13 @@ def tangent_planes(
     return ax
 
 
-def _level(fitted: Atlas, level: int | None) -> tuple[Charts, str]:
+def _level(fitted: Atlas, level: int | None) -> tuple[int, str]:
     sizes = [len(charts) for charts in fitted.levels_]
     if level is None:
         level = next(i for i, size in enumerate(sizes) if size <= _LEGIBLE)
     if level not in range(-len(sizes), len(sizes)):
         raise ValueError(f"There is no level {level!r}: this atlas has {len(sizes)}, counted from zero.")
-    return fitted.levels_[level], f"Level {level % len(sizes)}: {sizes[level]:,} of {sum(sizes):,} charts"
+    return level, f"Level {level % len(sizes)}: {sizes[level]:,} of {sum(sizes):,} charts"
 
 
 def _palette(count: int) -> FloatArray:
@@ -154,7 +157,7 @@ def _rims(canvas: View, bumps: sparse.csc_array) -> IntArray:
     return canvas.pixels[right | up]
 
 
-def _circles(canvas: Cloud, charts: Charts, bumps: sparse.csc_array) -> None:
+def _circles(canvas: Cloud, charts: Charts, metric: FloatArray | None, bumps: sparse.csc_array) -> None:
     """Outline some of the balls in front. A cloud has no surface to trace them on, or to hide the rest."""
     centers, diameters = (charts.centers @ canvas.camera)[:, :2], charts.radii
     seen = bumps.T @ np.bincount(canvas.pixels[canvas.pixels >= 0])
@@ -164,9 +167,15 @@ def _circles(canvas: Cloud, charts: Charts, bumps: sparse.csc_array) -> None:
     while free.any() and len(chosen) < _LEGIBLE:
         chosen.append(i := np.where(free, seen, -1).argmax())
         free &= np.linalg.norm(centers - centers[i], axis=1) > (diameters + diameters[i]) / 2.5
+    # In a learned metric, a ball looks like an ellipse.
+    axes, sizes, _ = np.linalg.svd(
+        (canvas.camera if metric is None else np.linalg.solve(metric, canvas.camera))[:, :2].T
+    )
+    angle = np.degrees(np.arctan2(axes[1, 0], axes[0, 0]))
     canvas.ax.add_collection(
         EllipseCollection(
-            diameters[chosen], diameters[chosen], 0, units="xy", offsets=centers[chosen],
+            sizes[0] * diameters[chosen], sizes[-1] * diameters[chosen], angle,
+            units="xy", offsets=centers[chosen],
             offset_transform=canvas.ax.transData, facecolors="none", edgecolors=[_INK], linewidths=0.7,
         )
     )  # fmt: skip

@@ -48,7 +48,7 @@ class Subject:
         if X is None:
             if isinstance(model, Atlas) and not isinstance(geometry, LonLat | Angles | Mesh):
                 raise ValueError("An Atlas keeps no samples. Pass the points X to draw it on.")
-            known = model.levels_[0].centers if isinstance(model, Atlas) else model._fitted.error_bars.sites
+            known = model.levels_[0].centers if isinstance(model, Atlas) else model._fitted.sites
             X = _coordinates(geometry, known)
         else:
             X = check_points(model, geometry, X, reset=False)

@@ -1,6 +1,7 @@
 """Charts whose networks realise a polynomial."""
 
-from ._construct import construct
+from ._construct import Construction, construct
+from ._options import Options
 from ._retraction import learn_retraction
 
-__all__ = ["construct", "learn_retraction"]
+__all__ = ["Construction", "Options", "construct", "learn_retraction"]

@@ -1,192 +1,169 @@
-"""The constructed solver: a penalised polynomial in each chart, at the radii that the data support.
+"""The constructed solver: charts whose polynomials all approximate one Gaussian process posterior.
 
-One rule picks the radius. Climb to larger charts while they predict held-out samples better. Then walk
-back down, and let each finer chart take the share of the weight that lowers the held-out error around it.
+1. Learn a prior, and with it the metric in which balls are round.
+2. Make the charts as large as pays.
+3. Cover the samples and the gaps with such charts. Coarser levels serve far away.
+4. Let finer charts take the share of the weight that lowers the held-out error around them.
 """
 
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from ..._util import FloatArray, IntArray
-from ...atlas import Cover, SampledCharts, normaliser
-from ...model import Level, Model, Polynomials, blend, saturated
-from .._gates import stacking_gates, sum_over
-from .._samples import MOST_SAMPLES, Members, Samples
+from ..._util import BoolArray, FloatArray, IntArray
+from ...atlas import (
+    FULL_COVER,
+    SOFT_EDGE,
+    Charts,
+    Cover,
+    SampleTree,
+    evenly,
+    level_sizes,
+    members,
+    normaliser,
+)
+from ...model import Level, Model, Polynomials, blend
+from .._gates import stacking_gates
+from .._samples import Samples
+from ._groups import learn_priors
 from ._levels import Fit, LevelSolver
-from ._tuning import PriorMixture
+from ._mixture import Noise
+from ._options import Options
+from ._sizes import promising, select_size
+from ._targets import difficulty, rounding_variance, without_spikes
 
-_HEADROOM = 1.5  # the range at which outputs saturate, over that of the targets
-_SMALL = 5000  # up to this many samples, every chart is fitted on the way up
-_EXACT = 2e-9  # of the range of the targets: no other radius could do usefully better
+_THINNING = 12  # from one level for the far field to the next
+_FAR = 5  # radii of the cloud, at which the trend has faded to the mean
+
+Pair = tuple[Level, Level]  # of the mean, and of the log variance
 
 
-@dataclass(frozen=True)
-class _Trial:
-    """A level, its mixture, and a fit of some of its charts."""
+class Construction(NamedTuple):
+    """The fit of some outputs. The last two fields are scaled, and in the order of the cover's tree."""
 
-    level: SampledCharts
-    mixture: PriorMixture
-    fit: Fit
+    outputs: IntArray
+    model: Model
+    log_variance: Model  # of a new observation
+    cover: Cover  # of the first level
+    samples: Samples
+    held_out: FloatArray  # (n, 3, k): residuals, and the logs of their variances with and without noise
 
     @property
-    def whole(self) -> bool:
-        return len(self.fit.which) == len(self.level.charts)
-
-
-def _construct_levels(
-    samples: Samples, cover: Cover, degree: int, finest_only: bool, n_jobs: int | None, verbose: bool
-) -> tuple[list[Level], FloatArray]:
-    """Return the levels, in the order in which they take weight, and their held-out residuals, (n, k).
-
-    With `finest_only`, the finest charts take all the weight that they can.
-    """
-    X, Y, _ = samples
-    solver = LevelSolver(samples, cover, degree, n_jobs, verbose)
-    *finer, top = _select_levels(solver, finest_only)
-
-    fit = top.fit if top.whole else solver.fit(top.level, np.arange(len(top.level.charts)), top.mixture)
-    levels = [Level(top.level.charts, np.ones(len(fit.which)), fit.polynomials)]
-    if finer and not top.level.on_tracks:
-        levels += _patch_holes(solver, finer[-1], X[fit.sums()[0] < 0.05])
-    levels += _fallbacks(solver, cover.levels[len(finer) + 1 :], (top.level, top.mixture))
-    residuals, known = fit.residuals()
-    residuals[~known] = Y[~known] - blend(levels, X[~known])[0]
-
-    for trial in reversed(finer):
-        charts, fit = trial.level.charts, trial.fit
-        if not trial.whole:
-            which = _promising(trial, residuals)
-            if not len(which):
-                continue
-            fit = solver.fit(trial.level, which, trial.mixture)
-        own, known = fit.residuals()
-        gates = stacking_gates(fit.patches, own, residuals, known)
-        if gates.any():
-            levels.insert(0, gated := Level.gated(charts, fit.which, gates, fit.polynomials))
-            total = fit.sums()[0] if len(fit.which) == len(charts) else gated.charts.total(X)
-            (taken, weighted), q = fit.sums(gates), normaliser(total[None])[0, :, None]
-            residuals = q * weighted + (1 - q * taken[:, None]) * residuals
-    return levels, residuals
-
-
-def _select_levels(solver: LevelSolver, finest_only: bool) -> list[_Trial]:
-    """Try ever larger charts, and return the levels up to the last that is worth fitting."""
-    Y = solver.samples.Y
-    small = len(Y) <= _SMALL
-    trials: list[_Trial] = []
-    fine, fine_known = np.ones_like(Y), np.ones(len(Y), dtype=bool)
-    for level in solver.cover.levels:
-        if trials and level.size > MOST_SAMPLES:
-            break
-        probes = solver.probes(level, fine, fine_known)
-        mixture = solver.tune(level, probes, (trials[-1].level, trials[-1].mixture) if trials else None)
-        # A fit costs a tenth of a search, so the comparison of levels can afford more charts.
-        tried = np.arange(len(level.charts)) if small else solver.probes(level, fine, fine_known, times=5)
-        fit = solver.fit(level, tried, mixture)
-        coarse, known = fit.residuals()
-        beaten = False
-        if trials:
-            both = fine_known & known
-            gates = stacking_gates(fit.patches, fine, coarse, both)
-            worse = _is_worse(coarse[both], fine[both])
-            beaten = _is_beaten(gates, mixture, trials[-1].mixture, small, worse)
-            if beaten and not (small or trials[-1].level.on_tracks):
-                break
-        trials.append(_Trial(level, mixture, fit))
-        exact = known.any() and np.mean(coarse[known] ** 2) < _EXACT**2
-        # Charts along tracks leave the space between them to coarser ones, however well they do.
-        if finest_only or ((beaten or exact) and not level.on_tracks):
-            break
-        if known.any():
-            fine, fine_known = coarse, known
-    return trials
-
-
-def _is_beaten(
-    gates: FloatArray, mixture: PriorMixture, finer: PriorMixture, small: bool, worse: bool
-) -> bool:
-    """Whether to stop at a level with `mixture`, given the `gates` that the next finer level would get."""
-    if small:  # while noise dominates, gates alone are a coin toss
-        return bool(gates.mean() > 0.5 and (worse or not mixture.is_smooth_under(0.05)))
-    if mixture.priors[0].is_rough and finer.priors[0].is_rough:
-        # Larger charts gain little here, so a large fit pays for them only if they clearly do.
-        return bool(np.mean(gates < 0.3) < 0.3)
-    return bool(gates.mean() > 0.6 and worse)
-
-
-def _is_worse(these: FloatArray, those: FloatArray) -> bool:
-    """Whether some output's residuals are larger by a fifth, or by more than chance would make them."""
-    excess = these**2 - those**2
-    chance = 2 * np.sqrt((excess**2).sum(axis=0))
-    return bool((excess.sum(axis=0) > np.minimum(chance, 0.2 * (those**2).sum(axis=0))).any())
-
-
-def _promising(trial: _Trial, residuals: FloatArray) -> IntArray:
-    """Return the charts that may improve on `residuals`.
-
-    That is all of them if the sampled ones often do. Otherwise it is those where the residuals are larger
-    than either model's usually are.
-    """
-    level, size = trial.level, trial.level.patches.shape[1]
-    own, known = trial.fit.residuals()
-    if np.mean(stacking_gates(trial.fit.patches, own, residuals, known) > 0.5) > 0.3:
-        return np.arange(len(level.charts))
-    patches = Members.from_rows(trial.fit.patches.samples, level.charts, level.patches)
-    squares = sum_over(patches, residuals**2) / size
-    usual = np.maximum(np.median(squares, axis=0), np.median(trial.fit.held_out**2, axis=0) + _EXACT**2)
-    return np.flatnonzero((squares > 2 * usual).any(axis=1))
-
-
-def _patch_holes(solver: LevelSolver, finer: _Trial, rims: FloatArray) -> list[Level]:
-    """Return the `finer` charts at the `rims` of a level's holes, where they far outdo a thin fit."""
-    charts = finer.level.charts
-    if not len(which := np.unique(charts.index.holding(rims)[1])):
-        return []
-    pieces = (
-        finer.fit.polynomials[which]
-        if finer.whole
-        else solver.fit(finer.level, which, finer.mixture).polynomials
-    )
-    return [Level(charts[which], np.ones(len(which)), pieces)]
-
-
-def _fallbacks(
-    solver: LevelSolver, coarser: list[SampledCharts], finer: tuple[SampledCharts, PriorMixture]
-) -> list[Level]:
-    """Return thin fits of the `coarser` levels that serve only in gaps and far away, and last the mean."""
-    levels = []
-    for level in coarser:
-        every = np.arange(len(level.charts))
-        # Only flat charts of the next size fill ordinary gaps. Others also span voids, or several sheets.
-        far_field = (
-            level is not coarser[0] or len(every) == 1 or level.charts.frames.shape[1] > solver.cover.dim
-        )
-        mixture = solver.tune(
-            level, every[:: 1 + len(every) // 6], finer, subsampled=True, far_field=far_field
-        )
-        finer = level, mixture
-        polynomials = solver.fit(level, every, mixture, subsampled=True).polynomials
-        levels.append(Level(level.charts, np.ones(len(every)), polynomials))
-    infinite = solver.cover.charts[-1]
-    mean = np.average(solver.despiked.Y, axis=0, weights=solver.despiked.weights)
-    return [*levels, Level(infinite, np.ones(1), Polynomials.constant(mean, infinite.frames.shape[1]))]
+    def residuals(self) -> FloatArray:
+        """The held-out residuals, (n, k), in the order and the units of the targets."""
+        residuals = np.empty_like(self.samples.Y)
+        residuals[self.cover.tree.order] = self.held_out[:, 0] * self.model.scale
+        return residuals
 
 
 def construct(
-    sites: FloatArray,
-    Y: FloatArray,
-    weights: FloatArray,
-    cover: Cover,
-    degree: int,
-    *,
-    finest_only: bool = False,
-    n_jobs: int | None = None,
-    verbose: bool = False,
-) -> tuple[Model, FloatArray]:
-    """Fit constructed charts to targets `Y`, (n, k). Return the model and its held-out residuals, (n, k)."""
-    low, high = Y.min(axis=0), Y.max(axis=0)
-    offset, scale = (low + high) / 2, _HEADROOM * (high - low) / 2
-    samples = Samples(sites, np.ascontiguousarray((Y - offset) / np.where(scale > 0, scale, 1)), weights)
-    levels, residuals = _construct_levels(samples, cover, degree, finest_only, n_jobs, verbose)
-    return Model(levels, offset, scale), scale * (samples.Y - saturated(samples.Y - residuals)[0])
+    samples: Samples, options: Options, row_weight: float = 1.0, scatter: FloatArray | float = 0.0
+) -> list[Construction]:
+    """Fit the outputs, in groups that share a prior.
+
+    A new observation has the weight `row_weight`, and at least the variance `scatter` of repeated ones.
+    """
+    X, Y, weights = samples
+    offset, scale = (Y.max(axis=0) + Y.min(axis=0)) / 2, np.ptp(Y, axis=0) / 2
+    unit, origin = np.where(scale > 0, scale, 1), np.median(evenly(X, 1000), axis=0)
+    rounding, fits = rounding_variance(Y) / unit**2, []
+    samples, kept = without_spikes(Samples(X, (Y - offset) / unit, weights / weights.mean()))
+    for prior, outputs in learn_priors(Samples(*(array[kept] for array in samples)), rounding, options):
+        metric = prior.metric / np.linalg.svd(prior.metric)[1][-1] if np.ndim(prior.metric) else None
+        prior = prior.in_metric(np.array(1.0) if metric is None else metric)
+        model = Model([], offset[outputs], scale[outputs], origin, metric)
+        tree = SampleTree.build(model.mapped(X))
+        own = Samples(tree.X, samples.Y.take(outputs, axis=1)[tree.order], samples.weights[tree.order])
+        noise = Noise(
+            weights.mean() / row_weight, np.maximum(scatter / unit**2, rounding)[outputs], rounding[outputs]
+        )
+        covers, chances = _covers(tree, options), difficulty(own.Y)
+        finest = covers[len(covers) > 1]
+        # Samples that stray from the finest charts' quadrics may be tracks or layers in a thicker domain.
+        spans = replace(finest, bare=False).at(evenly(tree.X, 32)).spans
+        layered = options.bare and bool(np.mean(spans > options.dim) > 0.3)
+        solvers = [LevelSolver(own, cover, prior, noise, options, chances, layered) for cover in covers]
+        levels, held_out = _fit_levels(solvers)
+        means, log_variances = map(list, zip(*levels, strict=True))
+        log_variance = Model(
+            log_variances, 2 * np.log(model.scale + 1e-150), np.ones(len(outputs)), origin, metric
+        )
+        fits.append(Construction(outputs, replace(model, levels=means), log_variance, finest, own, held_out))
+    return fits
+
+
+def _covers(tree: SampleTree, options: Options) -> list[Cover]:
+    """Return the covers on offer, finest first. The first of several is finer than usually needed."""
+    cover = Cover(tree, 0, options.dim, options.n_jobs, options.radius, not options.graph, options.bare)
+    # Only distant samples show the plane around a track, but a graph needs the truest tangent plane.
+    cover = cover if options.graph else replace(cover, falloff=2)
+    if options.radius is not None:
+        centers = evenly(tree.X, 32)
+        starts = members(tree, centers, np.full(len(centers), options.radius / 2))[1]
+        return [replace(cover, size=int(np.median(np.diff(starts))))]
+    covers = [replace(cover, size=size) for size in level_sizes(len(tree.X), options.dim)]
+    finer = replace(cover, size=max(covers[0].size // 3, options.dim + 2), islands=True)
+    return [finer, *covers] if len(covers) > 1 else covers
+
+
+def _fit_levels(solvers: list[LevelSolver]) -> tuple[list[Pair], FloatArray]:
+    """Return the levels, in the order in which they take weight, and what they say of held-out samples."""
+    *finer, top = select_size(solvers)
+    (X, Y, _), (patches, open_) = top.samples, top.cover.with_gaps()
+    fit = top.fit(patches.take(open_), show=True)
+    charts = patches.charts(SOFT_EDGE if top.cover.is_whole else FULL_COVER)
+    levels, (total, sums) = [_pair(charts, open_ * 1.0, fit), *_far_field(top)], fit.sums(len(X))
+    held_out, outside = sums / np.maximum(total, 1e-300)[:, None, None], total < 1e-9
+    if outside.any():
+        means, log_variances = (blend(kind, X[outside])[0] for kind in zip(*levels, strict=True))
+        held_out[outside] = np.stack([Y[outside] - means, log_variances, log_variances], axis=1)
+    futile = 0
+    for solver in reversed(finer):
+        seeds = promising(solver, solvers[1].cover, held_out[:, 0])
+        if seeds.any() and (found := _refine(solver, seeds, held_out)):
+            levels, held_out = [found[0], *levels], found[1]
+        elif (futile := futile + 1) == 2:
+            break
+    return levels, held_out
+
+
+def _refine(solver: LevelSolver, seeds: BoolArray, held_out: FloatArray) -> tuple[Pair, FloatArray] | None:
+    """Fit finer charts around `seeds`. If they gain, return them, gated, and the new `held_out`."""
+    n, weights = len(seeds), solver.samples.weights
+    patches = solver.cover.around_samples(seeds)
+    fit = solver.fit(patches, show=True)
+    total, sums = fit.sums(n)
+    rows, starts = members(solver.cover.tree, patches.centers, patches.sample_radii)
+    own = sums[:, 0] / np.maximum(total, 1e-300)[:, None]
+    gates = stacking_gates(rows, starts, own, held_out[:, 0], weights * (total > FULL_COVER))
+    (taken, sums), q = fit.sums(n, gates), normaliser(total[None], SOFT_EDGE)[0, :, None, None]
+    blended = q * sums + (1 - q * taken[:, None, None]) * held_out
+    before, after = (weights[fit.rows] @ held[fit.rows, 0] ** 2 for held in (held_out, blended))
+    if not (after < 0.98 * before).any():
+        return None
+    return _pair(patches.charts(SOFT_EDGE), gates, fit, np.flatnonzero(gates)), blended
+
+
+def _far_field(top: LevelSolver) -> list[Pair]:
+    """Return ever coarser levels, for points far from the samples. The last is constant."""
+    (X, Y, weights), size, coarser = top.samples, top.cover.size * _THINNING, []
+    while 2 * size < len(X):
+        coarser.append(replace(top.cover, size=size, radius=None).around_samples())
+        size *= _THINNING
+    whole = replace(top.cover, size=len(X), radius=None)
+    coarser += [whole.whole()] * (not top.cover.is_whole) + [whole.whole(_FAR)]
+    levels = [_pair(p.charts(SOFT_EDGE), np.ones(len(p.gaps)), top.fit_thinned(p)) for p in coarser]
+    last, mean = levels[-1][1], np.average(Y, axis=0, weights=weights)
+    rim = blend([last], last.charts.centers + 0.35 * last.charts.radii[0] * last.charts.frames[:, 0])[0]
+    log_variance = np.maximum(rim, np.log(np.average((Y - mean) ** 2, axis=0, weights=weights) + 1e-300))
+    infinite, K = replace(last.charts, radii=np.array([np.inf])), last.charts.frames.shape[1]
+    constant, spread = (
+        Level(infinite, np.ones(1), Polynomials.constant(c, K)) for c in (mean[None], log_variance)
+    )
+    return [*levels, (constant, spread)]
+
+
+def _pair(charts: Charts, gates: FloatArray, fit: Fit, kept: IntArray | None = None) -> Pair:
+    means, log_variances = (pieces if kept is None else pieces[kept] for pieces in fit[:2])
+    return Level(charts, gates, means), Level(charts, gates, log_variances)

@@ -1,195 +1,219 @@
-"""Tune and fit the polynomials of one level of charts."""
+"""Fit charts of one size."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from ..._util import BoolArray, FloatArray, IntArray, on_workers
-from ...atlas import FULL_COVER, Charts, Cover, SampledCharts
+from ..._util import FloatArray, IntArray, lengths, on_threads, on_workers, split
+from ...atlas import FINEST, Cover, Patches, evenly, graded, members
 from ...model import Polynomials
-from .._samples import MOST_SAMPLES, Members, Samples
-from ._least_squares import Block, solve
-from ._local import Design
-from ._overshoot import OvershootPenalty, without_spikes
-from ._priors import deviations
-from ._tuning import PriorMixture, Search, tune
+from .._samples import Samples
+from ._basis import LINEAR_LIMIT, UNUSED, Basis, basis
+from ._mixture import Mixture, Noise, choose_mixture
+from ._observations import Block, observe
+from ._options import Options
+from ._prior import Prior
+from ._solve import solve
 
-_FEWEST_TERMS, _MOST_TERMS = 80, 2000
-_FIT_BUDGET = 2e10  # multiplications for a level, beyond which its charts get fewer terms
-_PROBE_BUDGET = 4e7  # multiplications to score one prior
 _LARGE = 50_000  # samples from which the time of a fit matters as much as its last per cent of error
-_TUNED_OUTPUTS = 6
+_MOST_TERMS = 1000
+_CROWDED = 130  # samples in an r/2 ball from which they are cheaper as a sufficient statistic
+_OUTER, _OUTER_IN_GAP = 24, 96  # samples beyond a chart's own, on a curve or a surface
 
 
 class Fit(NamedTuple):
-    """Polynomials on the charts `which` of a level, and their leave-one-out residuals.
+    """Polynomials for the mean and the log variance on some charts, and what they say of held-out samples.
 
-    The last four fields describe each pair of a sample and a chart whose support holds it.
+    The last four fields describe each pair of a sample and a chart whose r/2 ball holds it.
     """
 
-    which: IntArray
-    patches: Members
-    polynomials: Polynomials
+    means: Polynomials
+    log_variances: Polynomials
     rows: IntArray
     owners: IntArray
     bumps: FloatArray
-    held_out: FloatArray
+    held_out: FloatArray  # (pairs, 3, k), as `solve` returns it
 
-    def sums(self, gates: FloatArray | None = None) -> tuple[FloatArray, FloatArray]:
-        """Return at each sample the sum of gated bumps, (n,), and of those times the residuals, (n, k)."""
-        n = len(self.patches.samples.X)
-        weights = self.bumps if gates is None else self.bumps * gates[self.owners]
+    def sums(self, n: int, gates: FloatArray | None = None) -> tuple[FloatArray, FloatArray]:
+        """Return at each of `n` samples the sum of gated bumps, (n,), and of those times `held_out`."""
+        weights, k = self.bumps if gates is None else self.bumps * gates[self.owners], self.held_out.shape[2]
         blending = sparse.coo_array((weights, (self.rows, np.arange(len(weights)))), (n, len(weights)))
-        return np.bincount(self.rows, weights, n).astype(float), blending @ self.held_out
-
-    def residuals(self) -> tuple[FloatArray, BoolArray]:
-        """Return the blended residuals, (n, k), and where they are known."""
-        total, weighted = self.sums()
-        return weighted / np.maximum(total, 1e-300)[:, None], total >= FULL_COVER
+        sums = blending @ self.held_out.reshape(len(weights), 3 * k)
+        return np.bincount(self.rows, weights, n).astype(float), sums.reshape(n, 3, k)
 
 
 @dataclass
 class LevelSolver:
-    """Fits any level of `cover` to `samples`, with terms of total degree up to `degree`.
-
-    A `subsampled` fit uses few of each chart's samples and few terms. It is for levels that serve only in
-    gaps and away from the data.
-    """
+    """Fits charts of `cover` to `samples`, which are in the order of its tree."""
 
     samples: Samples
     cover: Cover
-    degree: int
-    n_jobs: int | None
-    verbose: bool
+    prior: Prior
+    noise: Noise
+    options: Options
+    chances: FloatArray  # (n,): of each sample to be probed
+    layered: bool  # as in `Block`
+    mixture: Mixture = field(init=False)
+
+    @property
+    def costliness(self) -> float:
+        """From zero for a small fit to one for a large fit, in which every step must be worth its time."""
+        return min(1, len(self.samples.X) / _LARGE)
+
+    @property
+    def n_probes(self) -> int:
+        """How many charts a search can afford: some 600 samples' worth, and more in a large fit."""
+        n, size = len(self.samples.X), max(self.cover.size, FINEST)
+        return int(np.clip(600 * max(1, n / 20_000) ** 0.5 / size**0.8 / FINEST**0.2, 3, 2 + 1.5 * n / size))
 
     @cached_property
-    def despiked(self) -> Samples:
-        """The samples as all but the finest charts see them."""
-        return without_spikes(self.samples)
-
-    def probes(
-        self, level: SampledCharts, residuals: FloatArray, known: BoolArray, times: int = 1
-    ) -> IntArray:
-        """Sample charts where `residuals` are `known`, half of them where those are large.
-
-        They number about `times` as many as a search for the mixture can afford.
-        """
-        X, n_terms = self.samples.X, self._n_terms(level)
-        cost = min(level.size, n_terms) ** 2 * (n_terms + level.size / 8) + 20 * level.size * n_terms
-        # Whoever has climbed past the second level faces a costly fit, which a poor mixture would waste.
-        stake = len(X) / _LARGE * (2 if level.size > 3 * self.cover.levels[0].size else 0.5)
-        affordable = _PROBE_BUDGET * min(max(1, stake), 16) / cost
-        count = times * int(
-            np.clip(affordable, 3, min(len(X) / level.size * (4 if level.size < 50 else 1) + 1, 128))
+    def probes(self) -> Patches:
+        """A few charts, spread over the samples."""
+        return (
+            self.cover.whole()
+            if self.cover.is_whole
+            else self.cover.at(evenly(self.samples.X, self.n_probes, self.chances))
         )
-        errors = (residuals[known] ** 2).sum(axis=1) + 1e-300
-        chances = 1 + errors / errors.mean()
-        sites = X[np.random.default_rng(0).choice(np.flatnonzero(known), count, p=chances / chances.sum())]
-        rows, charts = level.charts.index.holding(sites)
-        order = np.lexsort((-level.charts.bumps(sites, rows, charts)[0], rows))
-        return np.unique(charts[order][np.diff(rows[order], prepend=-1) > 0] if len(rows) else [0])
 
-    def tune(
-        self,
-        level: SampledCharts,
-        probes: IntArray,
-        finer: tuple[SampledCharts, PriorMixture] | None,
-        subsampled: bool = False,
-        far_field: bool = False,
-    ) -> PriorMixture:
-        """Draw up the level's mixture on the charts `probes`, starting from that of a `finer` level.
+    @cached_property
+    def trial(self) -> Fit:
+        """The fit of the `probes`."""
+        return self.fit(self.probes)
 
-        A `far_field` level serves only far from the samples.
-        """
-        search = Search(
-            start=finer and finer[1],
-            widening=2 * np.log2(level.size / finer[0].size) / self.cover.dim if finer else 0,
-            # Along a track the data may look as smooth as they like. That says nothing of the way across.
-            cautious=far_field or (finer is not None and self.cover.levels[0].on_tracks),
-            component_cost=(2.0 if subsampled else 0.4) * min(1, len(self.samples.X) / _LARGE),
+    def tune(self, patches: Patches, start: Mixture | None = None) -> None:
+        """Choose the `mixture` on `patches`, searching from the variants of `start`."""
+        seen = [observe(block, i) for _, block in self._blocks(patches) for i in range(len(block.widths))]
+        work = len(self.samples.X) / _LARGE * (seen[0].held_terms.shape[1] / 45) ** 1.5
+        self.mixture = choose_mixture(
+            self.prior, self._size, seen, start, self.noise, 0.4 * min(1, work), self.cover.n_jobs
         )
-        samples = self._samples(level)._replace(Y=self._tuned_targets)
-        if subsampled:
-            n_terms = min(int(1.4 * _subsample_size(level)), _FEWEST_TERMS)
-        else:
-            n_terms = self._n_terms(level, noisy=finer is not None and finer[1].is_smooth_under(1e-4))
-        return tune(self._design(samples, level, probes, n_terms, subsampled), search, self.n_jobs)
 
-    def fit(
-        self, level: SampledCharts, which: IntArray, mixture: PriorMixture, subsampled: bool = False
-    ) -> Fit:
-        """Solve the charts `which` of the level."""
-        design = self._design(self._samples(level), level, which, mixture.n_terms, subsampled)
-        patches, priors = design.patches, list(dict.fromkeys(mixture.priors))
-        index = np.array([priors.index(prior) for prior in mixture.priors])
-        order = np.argsort(index, kind="stable")
-        spread = deviations(design.terms, design.steps, priors, mixture.coordinate_map)
-        candidates = spread, index[order], mixture.ridges[order], mixture.neg_log_weights[order]
-        parts = patches.parts(min(len(patches.members) / 4 + 500, 30_000))
-        tasks = [
-            (design.block(part, mixture.coordinate_map), patches.charts[part], part.start, candidates)
-            for part in parts
+    def fit(self, patches: Patches, show: bool = False) -> Fit:
+        """Solve the charts under the `mixture`."""
+        label = f"{len(patches.gaps):,} charts of {self.cover.size:,} samples" * (
+            show and self.options.verbose
+        )
+        return self._solve(patches, patches.gaps, list(self._blocks(patches)), label)
+
+    def fit_thinned(self, patches: Patches) -> Fit:
+        """Solve charts that serve only far from the data, on a few samples each."""
+        return self._solve(patches, patches.supports, list(self._blocks(patches, thinned=True)), "")
+
+    @cached_property
+    def _size(self) -> float:
+        return float(np.median(self.probes.sample_radii))
+
+    @cached_property
+    def _projected(self) -> bool:
+        """Whether samples observe the polynomial. With many normals, nodes cannot tell where they lie."""
+        normals = np.count_nonzero(self.probes.widths, axis=1).mean() - max(self.cover.dim, 2)
+        return bool(self.cover.size > _CROWDED or normals > (0.6 if self.cover.size > 2 * FINEST else 1.8))
+
+    def _basis(self, thinness: tuple[int, ...], thinned: bool) -> Basis:
+        """More samples and more coordinates support more terms, up to a budget of multiplications."""
+        n, dim = len(self.samples.X), min(max(self.cover.dim, 2), 6)
+        size, widths = (
+            FINEST if thinned else max(self.cover.size, FINEST),
+            [0.75**t for t in thinness if t < UNUSED],
+        )
+        normals = min(sum(widths[dim:]), 3)
+        # The finest charts on a surface get degree eight, which has 45 terms.
+        wanted = (
+            45.5 * np.sqrt(size / FINEST) * 1.5 ** sum(widths[2:dim]) * (1 + normals * (FINEST / size) ** 0.4)
+        )
+        budget = (4e8 + 1.2e5 * n) * 3.0 ** (dim - 2 + normals / 3)
+        solves = 10 if self.cover.is_whole else 3 * n / size + 40
+        affordable = max(min(np.cbrt(budget / solves), np.sqrt(0.6 * budget / n)), 120)
+        count = min(wanted * (1.2 if size > _CROWDED else 1), affordable, _MOST_TERMS)
+        return basis(thinness, int(max(count, 1.5 * len(widths) + 1)), self.options.degree)
+
+    def _blocks(self, patches: Patches, thinned: bool = False) -> Iterator[tuple[IntArray, Block]]:
+        """Yield blocks of charts that share a basis, with their places in `patches`."""
+        projected, tree = not thinned and self._projected, self.cover.tree
+        widths, thinness = _domains(patches, projected)
+        in_gap = thinned | (patches.gaps > patches.sample_radii / 2)
+        kinds = np.ascontiguousarray(np.c_[thinness, in_gap] + 1, np.uint8).view(f"S{thinness.shape[1] + 1}")[
+            :, 0
         ]
-        shown = self.verbose and not subsampled
-        label = f"{len(which):,} charts of {len(patches.members) // len(which):,} samples" if shown else ""
-        results = on_workers(_solve_block, tasks, self.n_jobs, label)
-        coefficients, places, owners, bumps, held_out = map(np.concatenate, zip(*results, strict=True))
-        polynomials = design.polynomials(mixture.coordinate_map, coefficients)
-        if not subsampled and level is not self.cover.levels[0]:
-            held_out += np.copysign(self._overshoot.overshoots(patches.charts, polynomials)[owners], held_out)
-        rows = patches.members[patches.starts[owners] + places]
-        return Fit(which, patches, polynomials, rows, owners, bumps, held_out)
 
-    @cached_property
-    def _overshoot(self) -> OvershootPenalty:
-        return OvershootPenalty(self.samples, self.cover.levels[0], self.cover.dim)
+        def block(which: IntArray, terms: Basis) -> tuple[IntArray, Block]:
+            p = patches.take(which)
+            radii = np.full(len(which), -1.0) if thinned else p.sample_radii
+            count = (_OUTER_IN_GAP if in_gap[which[0]] else _OUTER) * np.clip(self.cover.dim / 2, 1, 4) ** 0.5
+            count *= thinned or not self.options.graph
+            outer = graded(tree, p.centers, p.sample_radii, radii, round(count), 1.5)
+            (X, Y, weights), (own, starts) = self.samples, members(tree, p.centers, radii)
+            if self.cover.islands:  # an island answers to its own samples
+                outer[np.diff(starts) < self.cover.size] = -1
+            distances = np.where(outer < 0, np.inf, lengths(tree.X.take(outer, axis=0) - p.centers[:, None]))
+            # A chart in a gap must be judged by samples as far apart as the gap is wide.
+            limits = np.inf if thinned else (p.sample_radii + 2 * p.gaps**2 / p.sample_radii)[:, None]
+            outer, nearby = (
+                np.take_along_axis(outer, distances.argsort(axis=1), axis=1),
+                (distances < limits).sum(axis=1),
+            )
+            rest = widths[which], terms, projected, self.cover.dim, self.layered
+            return which, Block(X, Y, weights, own, starts, outer, nearby, p, *rest)
 
-    @cached_property
-    def _tuned_targets(self) -> FloatArray:
-        """A few outputs that span the range from the smoothest to the roughest."""
-        Y, patches = self.samples.Y, self.cover.levels[0].patches[:2000]
-        if Y.shape[1] <= _TUNED_OUTPUTS:
-            return Y
-        here, there = Y[patches[:, 0]], Y[patches[:, min(1, patches.shape[1] - 1)]]
-        order = np.argsort(np.abs(here - there).mean(axis=0) + (Y[0] == Y).all(axis=0))
-        return Y.take(order[np.linspace(0, len(order) - 1, _TUNED_OUTPUTS).astype(int)], axis=1)
+        tasks = []
+        for kind in np.unique(kinds):
+            alike = np.flatnonzero(kinds == kind)
+            terms = self._basis(tuple(thinness[alike[0]].tolist()), thinned)
+            most = np.clip(len(kinds) / 8, 1, 12_000 / self.cover.size / (1 + tree.X.shape[1] / 30))
+            tasks += [(alike[part], terms) for part in split(len(alike), most)]
+        yield from on_threads(block, tasks, self.cover.n_jobs if len(kinds) > 200 else 1)
 
-    def _samples(self, level: SampledCharts) -> Samples:
-        return self.samples if level is self.cover.levels[0] else self.despiked
-
-    def _design(
-        self, samples: Samples, level: SampledCharts, which: IntArray, n_terms: int, subsampled: bool
-    ) -> Design:
-        patches = Members.gather(
-            samples, level, which, self.n_jobs, _subsample_size(level) if subsampled else MOST_SAMPLES
+    def _solve(
+        self, patches: Patches, gaps: FloatArray, blocks: list[tuple[IntArray, Block]], label: str
+    ) -> Fit:
+        # A variant was tested on distances like the level's size, which may be all that the cloud has.
+        untested = np.minimum(np.minimum(gaps, self.cover.tree.radii[0] / 2) / self._size, 1) ** 2
+        tasks = [(block, self.mixture.components, untested[which], self.noise) for which, block in blocks]
+        results = on_workers(_solve_block, tasks, self.cover.n_jobs, label)
+        means, log_variances, places, owners, held_out = zip(*results, strict=True)
+        rows = np.concatenate([block.members[at] for (_, block), at in zip(blocks, places, strict=True)])
+        charts = np.concatenate([which[at] for (which, _), at in zip(blocks, owners, strict=True)])
+        bumps = patches.charts().bumps(self.samples.X, rows, charts)[0]
+        return Fit(
+            _polynomials(blocks, means),
+            _polynomials(blocks, log_variances),
+            rows,
+            charts,
+            bumps,
+            np.concatenate(held_out),
         )
-        return Design(patches, n_terms, self.degree, self.cover.dim)
-
-    def _n_terms(self, level: SampledCharts, noisy: bool = False) -> int:
-        """More samples and more coordinates support more terms, up to a budget. Noise hides the finest."""
-        dim, frames = self.cover.dim, level.charts.frames
-        normals = min(frames[:: 1 + len(frames) // 500].any(axis=2).sum(axis=1).mean() - dim, 6)
-        unit = 1.5 ** min(dim - 2 + normals / 3, 4) * np.sqrt(level.size)
-        affordable = np.sqrt(_FIT_BUDGET / (len(frames) * level.size))
-        count = np.clip(affordable, min(10 * unit, _FEWEST_TERMS * min(dim, 4)), (10 if noisy else 14) * unit)
-        count = min(max(count, _FEWEST_TERMS), _MOST_TERMS, 4 * level.size)
-        return int(max(count, 1.5 * frames.shape[1]))
 
 
-def _subsample_size(level: SampledCharts) -> int:
-    return int(np.clip(12_000 // len(level.charts), 32, 2000))
+def _solve_block(*arguments: Any) -> Any:
+    """Other processes find this function by its name, and have their own compiled `solve`."""
+    return solve(*arguments)
 
 
-def _solve_block(
-    block: Block, charts: Charts, first: int, candidates: tuple[np.ndarray, ...]
-) -> tuple[np.ndarray, ...]:
-    """Return coefficients, and the place, chart, bump and residual of each member inside its support."""
-    owners = np.arange(len(charts), dtype=np.int32).repeat(np.diff(block.starts))
-    bumps = charts.bumps(block.X, block.members, owners)[0]
-    inside = np.flatnonzero(bumps)
-    places = (inside - block.starts[owners[inside]]).astype(np.uint32)
-    coefficients, held_out = solve(block, places, inside.searchsorted(block.starts), *candidates)
-    return coefficients, places, first + owners[inside], bumps[inside], held_out
+def _domains(patches: Patches, projected: bool) -> tuple[FloatArray, IntArray]:
+    """Return the half widths, (C, K), of the polynomials' domains, and their thinness in octaves."""
+    size = (patches.sample_radii if projected else patches.supports)[:, None]
+    widths = np.minimum(patches.widths[:, : patches.n_axes] * patches.sample_radii[:, None], size)
+    with np.errstate(divide="ignore"):
+        octaves = np.where(widths > 0, np.minimum(np.floor(np.log2(size / widths) + 0.3), 6), UNUSED)
+    # Few distinct shapes keep the bases few.
+    octaves = np.minimum.accumulate(octaves[:, ::-1], axis=1)[:, ::-1]
+    return np.where(octaves == 0, size, widths) / LINEAR_LIMIT, octaves.astype(np.uint8)
+
+
+def _polynomials(blocks: list[tuple[IntArray, Block]], coefficients: tuple[FloatArray, ...]) -> Polynomials:
+    """Join the blocks' coefficients, padded to one number of terms, in the order of the charts."""
+    bases, M = {id(block.basis): block.basis for _, block in blocks}, max(c.shape[2] for c in coefficients)
+    terms = np.array([np.pad(b.terms[:M], [(0, max(M - len(b.terms), 0)), (0, 0)]) for b in bases.values()])
+    C, k, K = sum(map(len, coefficients)), coefficients[0].shape[1], blocks[0][1].widths.shape[1]
+    scales, shapes, padded = np.empty((C, K)), np.empty(C, np.int64), np.zeros((C, k, M))
+    for (which, block), part in zip(blocks, coefficients, strict=True):
+        scales[which], shapes[which] = (
+            1 / np.where(block.widths > 0, block.widths, np.inf),
+            list(bases).index(id(block.basis)),
+        )
+        padded[which, :, : part.shape[2]] = part
+    return Polynomials(np.zeros((C, K)), scales, LINEAR_LIMIT, terms, shapes, padded)

@@ -1,27 +1,31 @@
 """Learn the surface of a bare point cloud, by fitting the cloud to itself."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ..._util import FloatArray
-from ...atlas import Neighbours, cover
-from ...model import MAX_DEGREE, Retraction
+from ...atlas import Neighbours, principal_axes
+from ...model import Retraction
+from .._samples import Samples
 from ._construct import construct
+from ._options import Options
 
 _MOST_VALUES = 1_000_000  # samples times coordinates: every coordinate is an output of every chart
+_MOST_COORDINATES = 128
 
 
 def learn_retraction(sites: FloatArray, dim: int, n_jobs: int | None) -> Retraction:
     """Fit the coordinates of `sites`, (n, D), as functions of `dim` tangent coordinates."""
-    rng = np.random.default_rng(0)
-    sites = sites[rng.permutation(len(sites)) < max(4000, _MOST_VALUES // sites.shape[1])]
-    found = cover(sites, dim, None, rng, n_jobs)
-    flat = [
-        level._replace(charts=replace(level.charts, frames=level.charts.frames[:, :dim].copy()))
-        for level in found.levels
-    ]
-    retraction, _ = construct(
-        sites, sites, np.ones(len(sites)), found._replace(levels=flat), MAX_DEGREE, n_jobs=n_jobs
+    rng, origin = np.random.default_rng(0), sites[len(sites) // 2]
+    some = sites[:: 1 + len(sites) // 2000] - origin
+    axes = np.eye(sites.shape[1])
+    if len(axes) > 8:
+        # A wide cloud often spans far fewer directions than it has columns.
+        axes = principal_axes(some[None], min(*some.shape, _MOST_COORDINATES))[0]
+        spread = np.abs(some @ axes.T).max(axis=0)
+        axes = axes[: max(dim, np.count_nonzero(spread > 1e-9 * spread[0]))].copy()
+    points = (sites[rng.permutation(len(sites)) < max(4000, _MOST_VALUES // len(axes))] - origin) @ axes.T
+    (fit,) = construct(Samples(points, points, np.ones(len(points))), Options(dim, graph=True, n_jobs=n_jobs))
+    patches = fit.cover.around_samples()
+    return Retraction(
+        origin, axes, fit.model, Neighbours(patches.centers + fit.model.origin), patches.axes[:, :dim]
     )
-    return Retraction(retraction, Neighbours(flat[0].charts.centers), flat[0].charts.frames)

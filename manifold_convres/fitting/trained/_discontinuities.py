@@ -3,24 +3,21 @@
 import numpy as np
 
 from ..._util import BoolArray, FloatArray, IntArray
-from ...atlas import SampledCharts
+from ...atlas import Cover, monomials
 from .._samples import Samples
-from ._training_sets import monomials
 
 _PROBES = 24
 _FINEST = 1e-3  # an error, relative to the targets' spread, that no trained network improves on
 
 
-def charts_at_discontinuities(
-    samples: Samples, level: SampledCharts, dim: int, residuals: FloatArray
-) -> IntArray:
+def charts_at_discontinuities(samples: Samples, cover: Cover, residuals: FloatArray) -> IntArray:
     """Return the charts with outstanding held-out `residuals`, (n, k), if a discontinuity explains them.
 
     Noise, roughness, outliers and sharp peaks leave large residuals too. A discontinuity differs in that
     two smooth pieces, one on each side of a smooth border, fit far better than the polynomial did.
     """
     relative = residuals / (samples.Y.std(axis=0) + 1e-300)
-    squares = (np.einsum("nk,nk->n", relative, relative) * samples.weights).take(level.patches)
+    squares = (np.einsum("nk,nk->n", relative, relative) * samples.weights).take(cover.balls.neighbours)
     errors = squares @ np.full(squares.shape[1], 1 / squares.shape[1])
     floor = max(3 * np.quantile(errors, 0.1), _FINEST**2 * samples.weights.mean())
     suspects = np.flatnonzero(errors > floor)
@@ -29,12 +26,12 @@ def charts_at_discontinuities(
     # Ranking by a quantile passes over charts whose error comes from one outlier.
     worst = suspects[np.argsort(-errors[suspects])[: 40 * _PROBES]]
     probes = worst[np.argsort(-np.quantile(squares[worst], 0.8, axis=1))[:_PROBES]]
-    members = level.patches[probes]
+    members = cover.balls.neighbours[probes]
     output = (relative[members] ** 2).sum(axis=1).argmax(axis=1)[:, None]
-    charts = level.charts[probes]
-    z = (samples.X[members] - charts.centers[:, None]) @ charts.frames[:, :dim].mT
+    charts = cover.patches(cover.balls.take(probes))
+    z = (samples.X[members] - charts.centers[:, None]) @ charts.axes[:, : cover.dim].mT
     broken = _two_pieces(
-        z / level.sample_radii[probes, None, None], samples.Y[members, output], residuals[members, output]
+        z / charts.sample_radii[:, None, None], samples.Y[members, output], residuals[members, output]
     )
     if broken.mean() < 1 / 3:
         return suspects[:0]
@@ -42,10 +39,9 @@ def charts_at_discontinuities(
 
 
 def _two_pieces(z: FloatArray, y: FloatArray, residuals: FloatArray) -> BoolArray:
-    """Whether each patch, `z` (C, m, d) and `y` (C, m), is a quadratic, plus a plane beyond a border."""
-    C, m, d = z.shape
-    smooth = np.concatenate([np.ones((C, m, 1)), monomials(z)], axis=2)
-    n_terms = smooth.shape[2] + d + 1
+    """Whether each patch, `z` (C, m, d) and `y` (C, m), is a quadratic on each side of a border."""
+    (C, m, d), smooth = z.shape, monomials(z)
+    n_terms = 2 * smooth.shape[2]
     if m < 2 * n_terms:
         return np.zeros(C, dtype=bool)
     # Two first guesses at the sides: high against low values, and the line that the large residuals lie on.
@@ -55,11 +51,8 @@ def _two_pieces(z: FloatArray, y: FloatArray, residuals: FloatArray) -> BoolArra
     across = centred @ np.linalg.eigh(centred.mT @ (weights * centred))[1][..., :1]
     side = np.concatenate([(y > y.mean(axis=1, keepdims=True))[..., None], across > 0])
     smooth, y, squares = (np.concatenate([a, a]) for a in (smooth, y[..., None], squares))
-    plane = smooth[..., : d + 1]
     for _ in range(5):
-        coefficients = _fit(np.concatenate([smooth, side * plane], axis=2), y)
-        without = y - smooth @ coefficients[:, : -d - 1]
-        beyond = without - plane @ coefficients[:, -d - 1 :]
+        without, beyond = (y - smooth @ _fit(smooth * part, y) for part in (~side, side))
         side = np.abs(beyond) < np.abs(without)
     left = (np.where(side, beyond, without) ** 2).sum(axis=(1, 2)) / (m - n_terms)
     # Any noise can be split in two by its sign, but not along a border.

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from ..._util import FloatArray, IntArray, on_threads, on_workers, split, thread_count
-from ...atlas import Cover, Neighbours, normaliser, principal_axes
+from ...atlas import FULL_COVER, Charts, Cover, Neighbours, normaliser, principal_axes
 from ...model import Architecture, Level, Networks, blend
 from .._gates import stacking_gates
-from .._samples import Members, Samples
+from .._samples import Samples
 from ._discontinuities import charts_at_discontinuities
 from ._training_sets import Batch, Settings, TrainingSet, points_around
 
@@ -50,11 +51,16 @@ class Trainer:
     verbose: bool
     history: list[FloatArray] = field(default_factory=list)
 
+    @cached_property
+    def charts(self) -> Charts:
+        """The finest charts, around the samples `cover.balls.neighbours`."""
+        return self.cover.patches(self.cover.balls).charts(FULL_COVER)
+
     def run(
         self, levels: list[Level], residuals: FloatArray, everywhere: bool
     ) -> tuple[list[Level], FloatArray]:
         """Train at discontinuities, or `everywhere`. Return all levels and held-out residuals, (n, k)."""
-        broken = charts_at_discontinuities(self.samples, self.cover.levels[0], self.cover.dim, residuals)
+        broken = charts_at_discontinuities(self.samples, self.cover, residuals)
         if everywhere and len(residuals) > 1:
             X, levels = self.samples.X, [self._smooth_level(levels), *levels]
             # The networks never saw the sites, so what they miss there adds to the constructed start's error.
@@ -70,11 +76,11 @@ class Trainer:
         The samples alone leave a ReLU network free to kink anywhere between them, which on smooth data
         multiplies its error several times.
         """
-        finest, (X, Y, _) = self.cover.levels[0], self.samples
-        (C, k), D, neighbours = finest.patches.shape, X.shape[1], Neighbours(X)
+        patches, (X, Y, _) = self.cover.balls.neighbours, self.samples
+        (C, k), D, neighbours = patches.shape, X.shape[1], Neighbours(X)
         probes = np.arange(0, C, 1 + C // 64)
-        distances = np.linalg.norm(X[finest.patches[probes]] - finest.charts.centers[probes, None], axis=2)
-        inside = max(np.mean(distances < finest.charts.radii[probes, None] / 2), 0.3)
+        distances = np.linalg.norm(X[patches[probes]] - self.charts.centers[probes, None], axis=2)
+        inside = max(np.mean(distances < self.charts.radii[probes, None] / 2), 0.3)
         around = int(np.clip(_MOST_POINTS / (inside * k), 3, _AROUND))
         m = round(inside * k * around)
 
@@ -85,19 +91,19 @@ class Trainer:
         def training_set(
             part: slice, members: IntArray, points: FloatArray, values: FloatArray
         ) -> TrainingSet:
-            offsets = points[members] - finest.charts.centers[part, None, None]
+            offsets = points[members] - self.charts.centers[part, None, None]
             squares = np.einsum("CkaD,CkaD->Cka", offsets, offsets).reshape(len(members), -1)
             member, copy = np.divmod(squares.argpartition(m - 1, axis=1)[:, :m], around)
             chosen = np.take_along_axis(members, member, axis=1), copy
             # Copy zero, the site itself, is the fold that is held out.
-            frames, folds = finest.charts.frames[part], copy > 0
+            frames, folds = self.charts.frames[part], copy > 0
             return TrainingSet.of(
                 points[chosen], frames, values[chosen], np.ones(copy.shape), folds, room=0.5
             )
 
         def chunks() -> Iterator[list[TrainingSet]]:
             for chunk in split(C, _CHUNK / (m * (D + Y.shape[1] + 4))):
-                sites, members = np.unique(finest.patches[chunk], return_inverse=True)
+                sites, members = np.unique(patches[chunk], return_inverse=True)
                 parts = split(len(sites), 2**17 / (around * (D + Y.shape[1])))
                 tasks = [(sites[part], np.random.default_rng(self.rng.integers(2**63))) for part in parts]
                 points, values = map(
@@ -108,14 +114,14 @@ class Trainer:
                 jobs = [(slice(first + p.start, first + p.stop), members[p], points, values) for p in parts]
                 yield on_threads(training_set, jobs, self.n_jobs)
 
-        return Level(finest.charts, np.ones(C), self._train(chunks(), _SMOOTH, np.arange(C)))
+        return Level(self.charts, np.ones(C), self._train(chunks(), _SMOOTH, np.arange(C)))
 
     def _discontinuous_level(self, which: IntArray, residuals: FloatArray) -> tuple[Level, FloatArray]:
         """Train ensembles on the samples of the charts `which`, and open the gates of those that gain."""
-        finest, (X, Y, mass) = self.cover.levels[0], self.samples
+        patches, (X, Y, mass) = self.cover.balls.neighbours, self.samples
         settings = _LABELS if self.labels else _JUMPS
         folds, owners = self.rng.permutation(len(X)) % settings.folds, np.empty(len(which), np.int64)
-        groups = list(_groups(np.arange(len(which)), finest.charts.centers[which], finest.patches[which]))
+        groups = list(_groups(np.arange(len(which)), self.charts.centers[which], patches[which]))
         m = max(len(members) for _, members in groups)
 
         def training_set(members: IntArray) -> TrainingSet:
@@ -134,17 +140,17 @@ class Trainer:
 
         # Each sample in a chart's support, predicted by the one network of that chart which never saw it.
         sites = np.unique(np.concatenate([members for _, members in groups]))
-        rows, charts = finest.charts.index.holding(X[sites])
+        rows, charts = self.charts.index.holding(X[sites])
         rows = sites[rows]
-        bumps = finest.charts.bumps(X, rows, charts)[0]
-        shares = bumps * normaliser(np.bincount(rows, bumps).astype(float)[None])[0, rows]
+        bumps = self.charts.bumps(X, rows, charts)[0]
+        shares = bumps * normaliser(np.bincount(rows, bumps).astype(float)[None], FULL_COVER)[0, rows]
         trained = np.isin(charts, which)
         rows, slots, shares = rows[trained], which.searchsorted(charts[trained]), shares[trained]
         errors = Y[rows]
         for fold in range(settings.folds):
             own = folds[rows] == fold
             member = replace(networks, weights=[weight[:, fold, None] for weight in networks.weights])
-            errors[own] -= member.jets(finest.charts, X, rows[own], which[slots[own]], slots[own], None)[0]
+            errors[own] -= member.jets(self.charts, X, rows[own], which[slots[own]], slots[own], None)[0]
 
         def blended(gates: FloatArray) -> tuple[FloatArray, FloatArray]:
             weights, sums = shares * gates[slots], np.zeros(Y.shape)
@@ -154,7 +160,7 @@ class Trainer:
         taken, sums = blended(np.ones(len(which)))
         gates = self._gates(which, groups, sums / np.maximum(taken, 1e-300), residuals, taken[:, 0] > 0)
         taken, sums = blended(gates)
-        return Level.gated(finest.charts, which, gates, networks), sums + (1 - taken) * residuals
+        return Level.gated(self.charts, which, gates, networks), sums + (1 - taken) * residuals
 
     def _gates(
         self,
@@ -169,15 +175,15 @@ class Trainer:
         One sample on the wrong side of a jump would decide a single chart's gate, and against the networks
         just where the full ensemble, which has seen that sample, is right.
         """
-        finest, gates = self.cover.levels[0], np.zeros(len(which))
-        members_of_groups = Members(
-            self.samples, finest.charts[which[[charts[0] for charts, _ in groups]]],
-            np.concatenate([members for _, members in groups]), np.cumsum([0, *(len(m) for _, m in groups)]),
-        )  # fmt: skip
-        for (charts, _), gate in zip(groups, stacking_gates(members_of_groups, new, old, known), strict=True):
+        gates = np.zeros(len(which))
+        starts = np.cumsum([0, *(len(members) for _, members in groups)])
+        found = stacking_gates(
+            np.concatenate([m for _, m in groups]), starts, new, old, self.samples.weights * known
+        )
+        for (charts, _), gate in zip(groups, found, strict=True):
             # An ensemble is better than the single networks that were validated.
             gates[charts] = np.clip(3 * gate - 0.3, 0, 1)
-        patches, balance = finest.patches[which], 1 / ((old[known] ** 2).mean(axis=0) + 1e-300)
+        patches, balance = self.cover.balls.neighbours[which], 1 / ((old[known] ** 2).mean(axis=0) + 1e-300)
         worse = (self.samples.weights * known * ((new**2 - 4 * old**2) @ balance))[patches]
         gates[(worse.sum(axis=1) > 0) & (np.sign(worse).sum(axis=1) > 0)] = 0
         return gates

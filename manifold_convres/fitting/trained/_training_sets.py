@@ -1,16 +1,14 @@
 """A network's training set, and the settings of the descent."""
 
-from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._util import FloatArray, IntArray
-from ...atlas import Neighbours, principal_axes
+from ...atlas import Neighbours, monomials, principal_axes
 from ...model import Architecture
 
 CHECK_EVERY = 10  # steps between looks at the held-out loss
-_MOST_QUADRATIC = 6  # dimensions; beyond them a quadratic has more terms than a neighbourhood has samples
 
 
 class Settings(NamedTuple):
@@ -62,15 +60,6 @@ class TrainingSet(NamedTuple):
         return cls(origins, frames / size, Batch(z, Y, mass, folds.astype(np.int8), bounds))
 
 
-def monomials(u: FloatArray) -> FloatArray:
-    """Return the linear terms of `u`, (..., d), and in few dimensions the quadratic terms after them."""
-    d = u.shape[-1]
-    if d > _MOST_QUADRATIC:
-        return u
-    first, second = np.array(list(combinations_with_replacement(range(d), 2))).T
-    return np.concatenate([u, u[..., first] * u[..., second]], axis=-1)
-
-
 def points_around(
     neighbours: Neighbours, sites: IntArray, dim: int, count: int, rng: np.random.Generator
 ) -> FloatArray:
@@ -80,16 +69,16 @@ def points_around(
     manifold, where the constructed charts have no data.
     """
     X = neighbours.X
-    k = min(len(X) - 1, 2 * monomials(np.zeros(dim)).size + 2 * (dim == 1))
+    k = min(len(X) - 1, 2 * monomials(np.zeros(dim))[1:].size + 2 * (dim == 1))
     distances, found = neighbours.nearest(X[sites], k + 1)
     reach = distances[:, min(k, 5 * dim // 2), None, None] + 1e-300
     nearness = 1 / (1 + (distances[:, 1:, None] / reach) ** 2)
     offsets = (X[found[:, 1:]] - X[sites, None]) / reach
-    design = nearness * monomials(offsets @ principal_axes(nearness * offsets, dim).mT)
+    design = nearness * monomials(offsets @ principal_axes(nearness * offsets, dim).mT)[..., 1:]
     gram = design.mT @ design + 1e-4 * np.eye(design.shape[2])
     quadric = np.linalg.solve(gram, design.mT @ (nearness * offsets))
     # The first `dim` coordinates of a point on the sphere in dim + 2 dimensions are uniform in the ball.
     steps = rng.normal(size=(len(sites), count, dim + 2))
     steps = steps[..., :dim] / np.sqrt(np.einsum("scd,scd->sc", steps, steps))[..., None]
     steps[:, 0] = 0
-    return X[sites, None] + reach * (monomials(steps) @ quadric)
+    return X[sites, None] + reach * (monomials(steps)[..., 1:] @ quadric)

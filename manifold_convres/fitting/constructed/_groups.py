@@ -1,0 +1,68 @@
+"""Give each output a prior that serves it about as well as one of its own would."""
+
+import numpy as np
+
+from ..._util import FloatArray, IntArray
+from ...atlas import column_scales
+from .._samples import Samples
+from ._misses import Design, Scales
+from ._options import Options
+from ._prior import Parameters, Prior
+from ._scoring import Scoring
+
+_MOST_PRIORS = 6
+_UNITS = 6.0  # columns whose spreads differ by more than this factor are taken to have other units
+_TOLERANCE = 0.03  # nats a target, which is about that share of the error
+
+
+def learn_priors(samples: Samples, rounding: FloatArray, options: Options) -> list[tuple[Prior, IntArray]]:
+    """Return priors, each with its outputs. `rounding`, (k,), is the least noise variance of each output."""
+    X, Y, weights = samples
+    D, (units, size) = X.shape[1], column_scales(X, _UNITS if options.bare and options.metric else np.inf)
+    scales, spreads = Scales(X * (units / size), Y, weights), Y.std(axis=0) + 1e-150
+    # Among many columns, a scale for each makes sense only if they are variables of their own.
+    anisotropic = options.metric and (1 < D <= 6 or 1 < D <= min(2 * options.dim, 20))
+
+    def learn(outputs: IntArray) -> Prior:
+        if options.graph:  # in the surrounding space that is a plane, which says nothing of a chart
+            return Prior(np.log(Parameters(1e-6, 1, 1e-30, 1e-30, 10, 1, 1, 0.5)), np.array(1.0))
+        least = (rounding / spreads**2)[outputs].min(initial=1.0)
+        return Scoring(scales, Y[:, outputs] / spreads[outputs], least, options.n_jobs, options.dim < D).run(
+            anisotropic
+        )
+
+    varying, design = np.flatnonzero(np.ptp(Y, axis=0)), scales.design
+    if options.shared or options.graph or len(varying) < 2 or len(design.rows) < 10:
+        priors, best = [learn(varying)], np.zeros(Y.shape[1], int)
+    else:
+        # The outputs that get a prior span the range from the smoothest to the roughest.
+        roughness = np.abs(Y[design.rows[:, 0]] - Y[design.rows[:, 1]]).mean(axis=0) / spreads
+        order = varying[np.argsort(roughness[varying])]
+        priors = [
+            learn(order[[i]]) for i in np.unique(np.linspace(0, len(order) - 1, _MOST_PRIORS).astype(int))
+        ]
+        losses = np.array([_losses(prior, design, Y, options.n_jobs) for prior in priors])
+        best = _assign(losses * (np.ptp(Y, axis=0) > 0), _TOLERANCE * len(design.rows) + 3)
+
+    def in_columns(prior: Prior) -> Prior:
+        if not np.ndim(prior.metric) and not np.ptp(units):
+            return prior._replace(metric=np.array(units[0] / size))
+        return prior._replace(metric=np.dot(np.diag(units / size), prior.metric))
+
+    return [(in_columns(priors[i]), np.flatnonzero(best == i)) for i in dict.fromkeys(best.tolist())]
+
+
+def _losses(prior: Prior, design: Design, Y: FloatArray, n_jobs: int | None) -> FloatArray:
+    """Return each output's negative log likelihood, at its best amplitude."""
+    weights, v, *_ = design.krige(prior, np.zeros(design.rows.shape), False, n_jobs)
+    misses = sum(weights[:, j, None] * Y[design.rows[:, j]] for j in range(weights.shape[1]))
+    return (len(v) * np.log(1 / v @ misses**2 + 1e-300) + np.log(v).sum()) / 2
+
+
+def _assign(losses: FloatArray, tolerance: float) -> IntArray:
+    """Cover the outputs greedily with few priors, each within `tolerance` of an output's best."""
+    adequate, best = losses <= losses.min(axis=0) + tolerance, np.full(losses.shape[1], -1)
+    while (best < 0).any():
+        prior = (adequate & (best < 0)).sum(axis=1).argmax()
+        best[adequate[prior] & (best < 0)] = prior
+    return best

@@ -1,0 +1,212 @@
+"""Predict samples across gaps of every size, to score a prior.
+
+On a track, a sample's neighbours predict it whatever the prior says of the space beside the track. So each
+target here is predicted from coarser samples alone (Vecchia's factorisation of the likelihood), or from
+around a ball that is left out with it.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._util import FloatArray, IntArray, kernel, lapack, on_threads, split
+from ..._util.lapack import JITTER
+from ...atlas import SampleTree, evenly, graded, nearest
+from ._prior import Prior
+from ._targets import difficulty
+from ._variogram import locate, look_up, look_up_slope
+
+_TARGETS, _NEIGHBOURS = 700, 20
+_BALLS = 4  # balls that are left out for each sample of a coarse set, whose own misses are too few
+_PARTS = 16
+
+
+class Design(NamedTuple):
+    """`T` targets, each followed by up to `m` samples that predict it."""
+
+    rows: IntArray  # (T, 1 + m)
+    counts: IntArray  # (T,)
+    offsets: FloatArray  # (T, 1 + m, D), from the target; in fewer dimensions if D exceeds 1 + m
+    variances: FloatArray  # (T, 1 + m): inverse weights
+    shares: FloatArray  # (T,): below one where the targets are not independent
+
+    def krige(self, prior: Prior, y: FloatArray, derivatives: bool, n_jobs: int | None) -> list[FloatArray]:
+        """Return what `_krige` does for the targets `y`, (T, 1 + m)."""
+        Z, tables = (
+            np.dot(self.offsets.reshape(-1, self.offsets.shape[2]), prior.metric / prior.unit),
+            prior.tables(1, derivatives),
+        )
+        Z, axes = (
+            Z.reshape(self.offsets.shape),
+            len(prior.metric) if derivatives and np.ndim(prior.metric) else 0,
+        )
+        tasks = [
+            (Z[part], y[part], self.variances[part], self.counts[part], tables, prior.parameters.noise, axes)
+            for part in split(len(Z), max(200, len(Z) / 2 + 1))
+        ]
+        return [np.concatenate(arrays) for arrays in zip(*on_threads(_krige, tasks, n_jobs), strict=True)]
+
+
+@dataclass
+class Scales:
+    """Makes designs for the samples `X`."""
+
+    X: FloatArray
+    Y: FloatArray
+    weights: FloatArray
+
+    @cached_property
+    def design(self) -> Design:
+        """The design for distances in `X` itself."""
+        return self._design(self._tree)
+
+    def design_in(self, metric: FloatArray) -> Design:
+        """Return the design for distances in `X @ metric`."""
+        return self._design(SampleTree.build(self.X @ metric))
+
+    def sum_by_part(self, design: Design, values: FloatArray) -> FloatArray:
+        """Add up a value of each target over compact parts of the cloud with equally many samples."""
+        return np.bincount(self._parts[design.rows[:, 0]], values, _PARTS).astype(float)
+
+    @cached_property
+    def _tree(self) -> SampleTree:
+        return SampleTree.build(self.X)
+
+    @cached_property
+    def _parts(self) -> IntArray:
+        parts = np.empty(len(self.X), int)
+        parts[self._tree.order] = np.arange(len(parts)) * _PARTS // len(parts)
+        return parts
+
+    def _design(self, tree: SampleTree) -> Design:
+        """Take equally many targets from each octave of scale, as far as it has them."""
+        n, m = len(self.X), min(_NEIGHBOURS, len(self.X))
+        nodes = np.flatnonzero((tree.scales < tree.scales[0]) & (tree.scales > 0))
+        octaves = np.log2(tree.scales[0] / tree.scales[nodes]).astype(np.int16)
+        counts, total = np.bincount(octaves), int(_TARGETS * np.clip(n / 20_000, 1, 9) ** 0.5)
+        most = 1 + np.minimum(counts, np.arange(1, 2 + total)[:, None]).sum(axis=1).searchsorted(total)
+        chances = difficulty(self.Y[tree.order])
+        found, shares = [np.zeros((0, 1 + m), int)], [np.zeros(0)]
+        for octave in np.flatnonzero(counts):
+            alike = nodes[octaves == octave]
+            own, hard = evenly(alike, most), np.ones(min(most, len(alike)))
+            if len(alike) > 2 * most:  # hard places are drawn more often, and then count for less
+                own = evenly(alike, most, chances[alike])
+                hard = np.minimum(chances[own] / chances[alike].mean(), len(alike) / most) ** -0.5
+            more = evenly(
+                nodes[octaves > octave],
+                min(_BALLS * len(own), min(most, counts.max()) - len(own)) * (len(own) >= 4),
+            )
+            radii = 0.7 * np.resize(tree.scales[own], len(more))
+            found.append(np.c_[own, nearest(tree, tree.X[own], m, tree.scales[own])[1]])
+            found.append(np.c_[more, graded(tree, tree.X[more], radii, radii, m, 3.0)])
+            shares.append(np.r_[hard, np.ones(len(more))] * (len(own) / (len(own) + len(more))) ** 0.5)
+        places, share = np.concatenate(found), np.concatenate(shares)
+        places, share = places[places[:, 1] >= 0], share[places[:, 1] >= 0]
+        rows, parts = tree.order[places], []
+        for part in split(len(rows), 2**17 / self.X.shape[1]):
+            offsets = self.X[rows[part]] - self.X[rows[part, :1]]
+            parts.append(np.linalg.qr(offsets.mT).R.mT if self.X.shape[1] > 1 + _NEIGHBOURS else offsets)
+        return Design(
+            rows,
+            (places[:, 1:] >= 0).sum(axis=1),
+            np.ascontiguousarray(np.concatenate(parts)),
+            1 / self.weights[rows],
+            share,
+        )
+
+
+@kernel
+def _krige(
+    Z: FloatArray,
+    y: FloatArray,
+    variances: FloatArray,
+    counts: IntArray,
+    tables: FloatArray,
+    noise: float,
+    axes: int,
+) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
+    r"""Predict each target by ordinary kriging under the variogram `tables[0]`; the rest are derivatives.
+
+    The miss is :math:`e = b^T y`, with variance :math:`v = -b^T \Gamma b`. If a holds the neighbours' dual
+    weights, then :math:`de = a^T d\Gamma\, b` and :math:`dv = -b^T d\Gamma\, b`.
+
+    Returns
+    -------
+    b : ndarray of shape (T, 1 + m)
+    v : ndarray of shape (T,)
+    by_tables : ndarray of shape (T, 2, 1 + tables)
+        The derivatives of e and v: in the log of the noise, along each further table, and in log distance.
+    by_metric : ndarray of shape (T, 2, axes, axes)
+        Those in the log of the metric, in the lower triangle.
+    """
+    (T, most, D), P = Z.shape, len(tables)
+    weights, v = np.zeros((T, most)), np.empty(T)
+    by_tables, by_metric = np.zeros((T, 2, 1 + P)), np.zeros((T, 2, axes, axes))
+    G, store, a, pairs = np.zeros((most, most)), np.empty(most * most), np.zeros(most), most * most // 2
+    pieces, places, squares, both = (
+        np.empty(pairs, np.uint64),
+        np.empty(pairs),
+        np.empty(pairs),
+        np.empty((2, pairs)),
+    )
+    steps, table = np.empty((D, pairs)), tables[0]
+    for t in range(T):
+        m, b, pairs, top = counts[t], weights[t], 0, 1e-300
+        for i in range(m + 1):
+            for j in range(i):
+                square = 0.0
+                for axis in range(D):
+                    steps[axis, pairs] = Z[t, i, axis] - Z[t, j, axis]
+                    square += steps[axis, pairs] ** 2
+                piece, place = locate(square)
+                G[i, j] = G[j, i] = (
+                    look_up(table, piece, place) + noise * (variances[t, i] + variances[t, j]) / 2
+                )
+                squares[pairs], pieces[pairs], places[pairs], top = square, piece, place, max(top, G[i, j])
+                pairs += 1
+        # Differences from the nearest neighbour do not see the unknown constant.
+        C, rhs = store[: (m - 1) ** 2].reshape(m - 1, m - 1), np.empty((2, m - 1))
+        for i in range(2, m + 1):
+            for j in range(i, m + 1):
+                C[i - 2, j - 2] = G[i, 1] + G[j, 1] - G[i, j]
+            C[i - 2, i - 2] += 15 * JITTER * top
+            rhs[0, i - 2], rhs[1, i - 2] = G[i, 1] + G[0, 1] - G[i, 0], y[t, i] - y[t, 1]
+        b[0], b[1], a[1], v[t] = 1.0, -1.0, 0.0, 2 * G[0, 1]
+        a[2:] = 0.0
+        if m > 1 and lapack.cholesky(C):
+            lapack.substitute(C, rhs, False)
+            for i in range(m - 1):
+                v[t] -= rhs[0, i] ** 2
+            lapack.substitute(C, rhs, True)
+            for i in range(2, m + 1):
+                b[i], a[i] = -rhs[0, i - 2], rhs[1, i - 2]
+                b[1], a[1] = b[1] - b[i], a[1] - a[i]
+        v[t], pairs = max(v[t], 0.0) + 15 * JITTER * top, 0
+        for i in range(m + 1 if P > 1 else 0):
+            by_tables[t, 0, 0] -= a[i] * b[i] * noise * variances[t, i]
+            by_tables[t, 1, 0] += b[i] * b[i] * noise * variances[t, i]
+            for j in range(i):
+                both[0, pairs], both[1, pairs] = a[i] * b[j] + a[j] * b[i], -2 * b[i] * b[j]
+                pairs += 1
+        for p in range(1, P):
+            other, de, dv = tables[p], 0.0, 0.0
+            for pair in range(pairs):
+                change = look_up(other, pieces[pair], places[pair])
+                de, dv = de + both[0, pair] * change, dv + both[1, pair] * change
+            by_tables[t, 0, p], by_tables[t, 1, p] = de, dv
+        for pair in range(pairs):
+            slope = 2 * look_up_slope(table, pieces[pair], places[pair])
+            for kind in range(2):
+                by_tables[t, kind, P] += both[kind, pair] * slope
+                both[kind, pair] *= slope / (squares[pair] + 1e-300)
+        for p in range(axes):
+            for q in range(p + 1):
+                de = dv = 0.0
+                for pair in range(pairs):
+                    step = steps[p, pair] * steps[q, pair]
+                    de, dv = de + both[0, pair] * step, dv + both[1, pair] * step
+                by_metric[t, 0, p, q], by_metric[t, 1, p, q] = de, dv
+    return weights, v, by_tables, by_metric

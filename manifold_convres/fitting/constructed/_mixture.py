@@ -1,0 +1,169 @@
+"""Adapt the prior from place to place: a few variants of it, averaged in each chart by their likelihood.
+
+A level's probes score variants in length, smoothness and noise. The few that explain the probes best, as a
+mixture, are kept. Every chart then weighs these alone, and needs no search of its own.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._util import FloatArray, IntArray, on_threads, split, thread_count
+from ._observations import Observations
+from ._posterior import Variograms, covariances, losses
+from ._prior import Prior
+from ._variogram import locate, look_up
+
+_RIDGES = 10 ** np.arange(-18, 3.6, 0.5)
+_MOST_TRIED, _MOST_KEPT = 8, 6
+_TIE = 1.0  # nats
+
+
+class Variant(NamedTuple):
+    """Half octaves from the prior, in length and in smoothness."""
+
+    longer: int
+    smoother: int
+    doubt: float = 0.0  # as in `Variograms`
+
+    def beside(self) -> list["Variant"]:
+        """The next longer, shorter, smoother and rougher variants. Strides grow with the distance."""
+        a, b, _ = self
+        near = [
+            (a + 1 + abs(a) // 2, b),
+            (a - 1 - abs(a) // 2, b),
+            (a, b + 1 + abs(b)),
+            (a, b - 1 - abs(b) // 2),
+        ]
+        return [Variant(a, b) for a, b in near if abs(a) <= 16 and -6 <= b <= 10]
+
+
+_PRIOR, _PLANE = Variant(0, 0), Variant(14, 6)
+# For a gap where the function is far quieter than elsewhere: join its edges, and ignore the rest.
+_QUIET = Variant(14, -2, doubt=30.0)
+
+
+class Noise(NamedTuple):
+    """What is known of the noise without a fit."""
+
+    factor: float  # the variance of a new observation, over that of a sample of weight one
+    least: FloatArray  # (k,): a lower bound on that variance
+    rounding: FloatArray  # (k,): the part of it that every sample has
+
+
+class Components(NamedTuple):
+    """`m` components, each a variogram and a ridge, which is the noise in its units."""
+
+    variograms: Variograms
+    which: IntArray  # (m,), in rising order
+    ridges: FloatArray
+    log_frequencies: FloatArray
+    local: FloatArray  # one for those that only the probes vouch for, which see no gap
+
+
+class Mixture(NamedTuple):
+    """Components, the variants of those that the probes chose, and the smoothness of the most frequent."""
+
+    components: Components
+    variants: list[Variant]
+    smoothness: float
+
+
+def choose_mixture(
+    prior: Prior,
+    size: float,
+    seen: list[Observations],
+    start: Mixture | None,
+    noise: Noise,
+    cost: float,
+    n_jobs: int | None,
+) -> Mixture:
+    """Search from `start` for the components that explain the probes `seen`, whose radius is about `size`.
+
+    Each component must gain its `cost`, in nats a chart.
+    """
+
+    @cache
+    def table(smoother: int) -> FloatArray:
+        return prior.tables(2 ** (smoother / 2))[0]
+
+    def at_size(variant: Variant) -> float:
+        return look_up(table(variant.smoother), *locate(2.0**-variant.longer * (size / prior.unit) ** 2))
+
+    def variograms(variants: list[Variant]) -> Variograms:
+        longer, _, doubts = np.array(variants, float).T.copy()
+        return Variograms(
+            np.array([table(v.smoother) / at_size(v) for v in variants]),
+            2**-longer / prior.unit**2,
+            doubts,
+            ridges[0],
+        )
+
+    def score(found: Variograms, part: slice) -> FloatArray:
+        each = range(len(found.tables))
+        return np.concatenate(
+            [
+                np.hstack(
+                    [losses(one, covariances(one, found, v, False)[0], ridges, noise.rounding) for v in each]
+                )
+                for one in seen[part]
+            ]
+        )
+
+    ridges = np.r_[max(prior.parameters.noise / at_size(_PRIOR), _RIDGES[0]), _RIDGES]
+    parts, loss = (
+        split(len(seen), -(-len(seen) // thread_count(n_jobs))),
+        np.empty((len(seen) * len(noise.least), 0)),
+    )
+    tried: list[Variant] = []
+    new = [_PLANE, *(start.variants if start else [_PRIOR])]
+    while new := [v for v in dict.fromkeys(new) if v not in tried][: min(4, _MOST_TRIED - len(tried))]:
+        found, tried = variograms(new), tried + new
+        loss = np.hstack([loss, np.concatenate(on_threads(score, [(found, part) for part in parts], n_jobs))])
+        # A few probes cannot overrule the prior, which was learned from every scale.
+        distance = np.linalg.norm(tried, axis=1).clip(max=3)[:, None] + np.abs(
+            np.log10(ridges / ridges[0])
+        ).clip(max=3)
+        chosen, shares = _greedy(loss, 0.25 * distance.ravel(), len(ridges), cost)
+        kept = {
+            (tried[c // len(ridges)], ridges[c % len(ridges)]): share
+            for c, share in zip(chosen, shares, strict=True)
+        }
+        new = [near for variant, _ in kept for near in variant.beside()]
+    variants = [variant for (variant, _), share in kept.items() if share > 0.05]
+    general = [(_PRIOR, ridges[0]), (_QUIET, 1.0)]
+    # Where the probes cannot tell the function from a clear plane, the charts average the two.
+    totals = loss.sum(axis=0) + 0.25 * distance.ravel() - 0.25 * distance.min(axis=1).repeat(len(ridges))
+    plane = totals[: len(ridges)].argmin()
+    if totals[plane] < totals.min() + _TIE and ridges[plane] < 0.3 and _PLANE not in variants:
+        kept[_PLANE, ridges[plane]] = 2.0
+    # These two serve in gaps. Among the samples they are tried only if that costs little.
+    items = sorted((dict(zip(general, [0.002 if cost > 0.1 else 0.02, 0.002], strict=True)) | kept).items())
+    distinct = sorted({variant for (variant, _), _ in items})
+    columns = [
+        (distinct.index(key[0]), key[1], np.log(share), float(key not in general)) for key, share in items
+    ]
+    components = Components(variograms(distinct), *map(np.array, zip(*columns, strict=True)))
+    return Mixture(components, variants, prior.parameters.smoothness * 2 ** (variants[0].smoother / 2))
+
+
+def _greedy(
+    loss: FloatArray, penalty: FloatArray, n_ridges: int, cost: float
+) -> tuple[list[int], FloatArray]:
+    """Pick the columns, and their shares, that make the rows of a table of losses most likely."""
+    regret = np.minimum(loss - loss.min(axis=1, keepdims=True), 300)
+    likelihood, variant = np.exp(-regret), np.arange(loss.shape[1]) // n_ridges
+    chosen, shares = [int((regret.sum(axis=0) + penalty).argmin())], np.ones(1)
+    while len(chosen) < _MOST_KEPT:
+        gains = np.log(0.8 + 0.2 * likelihood / (likelihood[:, chosen] @ shares)[:, None]).sum(axis=0)
+        # Another ridge for a variogram that is already chosen reuses its matrix, and costs half.
+        gains -= cost * len(loss) * np.where(np.isin(variant, variant[chosen]), 0.5, 1) + penalty
+        if gains.max() < 0.3 + 0.1 * np.sqrt(len(loss)):
+            break
+        chosen, shares = [*chosen, int(gains.argmax())], np.append(0.8 * shares, 0.2)
+        for _ in range(4):  # EM
+            posterior = likelihood[:, chosen] * shares
+            shares = (posterior / posterior.sum(axis=1, keepdims=True)).mean(axis=0)
+    order = [i for i in np.argsort(-shares) if shares[i] >= min(0.3 / len(loss), shares.max())]
+    return [chosen[i] for i in order], shares[order]

@@ -1,0 +1,20 @@
+"""What is settled before the constructed solver starts."""
+
+from dataclasses import dataclass
+
+from ...model import MAX_DEGREE
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user, or the geometry, has settled."""
+
+    dim: int
+    degree: int = MAX_DEGREE
+    radius: float | None = None
+    bare: bool = False  # nothing is known of the manifold, nor whether the columns share a unit
+    metric: bool = False  # a metric may be learned
+    graph: bool = False  # the outputs are the points themselves, as a graph over each tangent plane
+    shared: bool = False  # all outputs get one prior
+    n_jobs: int | None = None
+    verbose: bool = False

@@ -1,0 +1,253 @@
+r"""A chart's posterior: observations and a prior go in; a mean, a variance and held-out misses come out.
+
+The function is a Gaussian process with a variogram :math:`\gamma` and an unknown constant (ordinary kriging).
+In a chart it is pinned at the centre c, which keeps the digits that a very long prior would lose:
+
+.. math:: K(x, x') = \gamma(x - c) + \gamma(x' - c) - \gamma(x - x') + \text{const}.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._util import FloatArray, kernel, lapack
+from ..._util.lapack import JITTER, dot
+from ._basis import Basis
+from ._observations import Observations
+from ._variogram import locate, look_up
+
+
+class Variograms(NamedTuple):
+    """`V` variograms."""
+
+    tables: FloatArray  # (V, pieces, terms)
+    stretches: FloatArray  # (V,): the factor on squared distances
+    doubts: FloatArray  # (V,): the noise of a remote sample, over the variogram at its distance
+    outer_noise: float  # outer samples are not smoothed by near neighbours, so they keep the prior's noise
+
+
+@kernel
+def covariances(
+    seen: Observations, variograms: Variograms, which: int, nodes: bool
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Return the prior covariance of the observations, that of the nodes with them, and the nodes' variance.
+
+    Without `nodes`, the last two may be empty.
+    """
+    table, stretch, doubt = variograms.tables[which], variograms.stretches[which], variograms.doubts[which]
+    points, roots, T, F = seen.points, seen.roots, seen.functionals, seen.n_outer
+    direct, size = len(roots), seen.values.shape[1]
+    P = points.shape[1] if nodes or len(T) else direct
+    pinned, squares, constant = np.zeros(points.shape[1]), np.empty(P), 0.0
+    for i in range(len(pinned)):
+        for axis in range(len(points)):
+            pinned[i] += points[axis, i] ** 2
+        pinned[i] = look_up(table, *locate(stretch * pinned[i]))
+        constant += pinned[i] / (len(pinned) - direct) * (i >= direct)
+    constant += 1e-100
+    K, cross, among = (
+        np.empty((size, size)),
+        np.empty((P - direct, size)),
+        np.empty((P - direct, (P - direct) * (len(T) > 0))),
+    )
+    for i in range(P):
+        count = i + 1 if i < direct or len(T) else direct
+        for j in range(count):
+            squares[j] = 0.0
+        for axis in range(len(points)):
+            for j in range(count):
+                squares[j] += (points[axis, j] - points[axis, i]) ** 2
+        for j in range(count):
+            squares[j] = pinned[i] + pinned[j] - look_up(table, *locate(stretch * squares[j])) + constant
+        if i < direct:
+            for j in range(count):
+                K[i, j] = K[j, i] = squares[j] * roots[i] * roots[j]
+        else:
+            for j in range(direct):
+                cross[i - direct, j] = squares[j] * roots[j]
+            for j in range(direct, count):
+                among[i - direct, j - direct] = among[j - direct, i - direct] = squares[j]
+    if len(T):
+        through = lapack.multiply(among, T, True)
+        for i in range(len(cross)):
+            for j in range(len(T)):
+                cross[i, F + j] = through[i, j]
+        own = lapack.multiply(T, cross, False)
+        for i in range(len(T)):
+            for j in range(F + i + 1):
+                K[F + i, j] = K[j, F + i] = own[i, j]
+    for i in range(F):
+        K[i, i] += (
+            variograms.outer_noise * (seen.n_own > 0)
+            + 2 * look_up(table, *locate(stretch * seen.moved)) * roots[i] ** 2
+        )
+        K[i, i] += doubt * pinned[i] * (i < seen.n_remote) * roots[i] ** 2
+    return K, cross, 2 * pinned[direct:] + constant
+
+
+@kernel
+def _loss(misfit: float, log_det: float, count: float, least: float) -> float:
+    """Return minus the log likelihood at the best amplitude from `least` up; halved, as no prior is right."""
+    amplitude = max(misfit / max(count, 1.0), least, 1e-200)
+    return (count * np.log(amplitude) + misfit / amplitude + log_det) / 4
+
+
+@kernel
+def losses(seen: Observations, K: FloatArray, ridges: FloatArray, rounding: FloatArray) -> FloatArray:
+    """Return the loss, (k, ridges), of the observations given the remote ones.
+
+    One reduction to a tridiagonal matrix serves all the ridges.
+    """
+    R, k, count = seen.n_remote, len(seen.rest), seen.n_own + seen.n_outer
+    log_dets, misfits = _eliminate(K.copy(), seen.values.copy(), ridges)
+    if R:
+        remote_dets, remote_misfits = _eliminate(K[:R, :R].copy(), seen.values[:, :R].copy(), ridges)
+        log_dets, misfits = log_dets - remote_dets, misfits - remote_misfits
+    out = np.empty((k, len(ridges)))
+    for output in range(k):
+        for r in range(len(ridges)):
+            log_det = log_dets[r] + (count - len(K)) * np.log(ridges[r])
+            loss = _loss(
+                misfits[output, r] + seen.rest[output] / ridges[r],
+                log_det,
+                count - max(R, 1),
+                rounding[output] / ridges[r],
+            )
+            out[output, r] = loss if np.isfinite(loss) and misfits[output, r] >= 0 else 1e30
+    return out
+
+
+@kernel
+def _eliminate(K: FloatArray, v: FloatArray, ridges: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return the restricted log determinants of K + ridge, and the misfits of `v`, (k, ridges)."""
+    for i in range(len(K)):
+        K[i, i] *= 1 + 20 * JITTER
+    bands, R, k = lapack.tridiagonalise(K, v), len(ridges), len(v) - 1
+    log_dets, products, inverses, ratios = np.zeros(R), np.ones(R), np.zeros(R), np.empty(R)
+    x, squares, with_one = np.zeros((k + 1, R)), np.zeros((k + 1, R)), np.zeros((k + 1, R))
+    for a in range(len(K)):
+        diagonal, coupling = bands[0, a], bands[1, a - 1]  # the last coupling is zero, and serves a = 0
+        for r in range(R):
+            ratios[r] = coupling * inverses[r]
+            pivot = max(diagonal + ridges[r] - coupling * ratios[r], 0.0)
+            inverses[r] = 1 / pivot
+            products[r] *= pivot
+        for output in range(k, -1, -1):
+            for r in range(R):
+                x[output, r] = v[output, a] - ratios[r] * x[output, r]
+                squares[output, r] += x[output, r] * x[output, r] * inverses[r]
+                with_one[output, r] += x[output, r] * x[k, r] * inverses[r]
+        if a % 8 == 7 or a == len(K) - 1:  # eight pivots cannot underflow, and share one logarithm
+            for r in range(R):
+                log_dets[r], products[r] = log_dets[r] + np.log(products[r]), 1.0
+    for r in range(R):
+        log_dets[r] += np.log(squares[k, r])
+        for output in range(k):
+            squares[output, r] = max(squares[output, r] - with_one[output, r] ** 2 / squares[k, r], 0.0)
+    return log_dets, squares[:k]
+
+
+@kernel
+def factorise(
+    seen: Observations, K: FloatArray, ridge: float, rounding: FloatArray
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Return the factor L of K + ridge, L^-1 times the values, and each output's loss."""
+    L, R, k, count = lapack.factor(K, ridge), seen.n_remote, len(seen.rest), seen.n_own + seen.n_outer
+    white, losses = seen.values.copy(), np.empty(k)
+    lapack.substitute(L, white, False)
+    ones, remote_ones, log_det = dot(white, k, white, k), 1e-300, (count - len(K)) * np.log(ridge)
+    for i in range(len(K)):
+        log_det += 2 * np.log(L[i, i]) * (i >= R)
+        remote_ones += white[k, i] ** 2 * (i < R)
+    log_det += np.log(ones) - np.log(remote_ones) * (R > 0)
+    for output in range(k):
+        remote = along = 0.0
+        for i in range(R):
+            remote, along = remote + white[output, i] ** 2, along + white[output, i] * white[k, i]
+        misfit = dot(white, output, white, output) - dot(white, output, white, k) ** 2 / ones
+        remote = max(remote - along**2 / remote_ones, 0.0)
+        near = max(misfit - remote, 0.0) + seen.rest[output] / ridge
+        losses[output] = _loss(near, log_det, count - max(R, 1), rounding[output] / ridge)
+    return L, white, losses
+
+
+@kernel
+def condition(
+    seen: Observations,
+    basis: Basis,
+    cross: FloatArray,
+    prior: FloatArray,
+    L: FloatArray,
+    white: FloatArray,
+    ridge: float,
+) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray, FloatArray]:
+    """Return the posterior, from what `covariances` and `factorise` gave. Variances are for unit amplitude.
+
+    Returns
+    -------
+    means : ndarray of shape (k, Q)
+    variances : ndarray of shape (first nodes,)
+    changes : ndarray of shape (k, H)
+        How much lower the polynomial is at each held sample if that sample is left out.
+    precisions : ndarray of shape (H,)
+        Of each scaled sample, given the others.
+    amplitudes : ndarray of shape (k,)
+        The factor on all variances that each output calls for.
+    """
+    k, H, V, size = len(seen.rest), len(seen.held), basis.coarse_projection.shape[1], len(L)
+    ones, constants, rest = dot(white, k, white, k), np.empty(k), np.empty((k, size))
+    for output in range(k):
+        constants[output] = dot(white, output, white, k) / ones
+        for i in range(size):
+            rest[output, i] = white[output, i] - constants[output] * white[k, i]
+    # The polynomial at the held samples covaries with the observations through the nodes.
+    held = lapack.multiply(seen.held_nodes, cross, False)
+    rows = np.concatenate((cross[:V], held, seen.held_places))
+    lapack.substitute(L, rows, False)
+    variances, changes, precisions = np.empty(V), np.empty((k, H)), np.empty(H)
+    for i in range(V):
+        found = prior[i] - dot(rows, i, rows, i) + (1 - dot(rows, i, white, k)) ** 2 / ones
+        variances[i] = max(found, JITTER * prior[i])
+    for h in range(H):
+        polynomial, place = V + h, V + len(held) + h
+        constant = dot(rows, place, white, k)
+        precisions[h] = max(
+            dot(rows, place, rows, place) - constant**2 / ones + seen.held_rest[k, h] / ridge,
+            1e-12 * dot(rows, place, rows, place),
+        )
+        if len(held):
+            influence = (
+                dot(rows, polynomial, rows, place) + (1 - dot(rows, polynomial, white, k)) * constant / ones
+            )
+        else:  # the sample observes the polynomial itself
+            influence = (1 - ridge * precisions[h]) / seen.held_roots[h]
+        for output in range(k):
+            miss = dot(rows, place, rest, output) + seen.held_rest[output, h] / ridge
+            changes[output, h] = influence * miss / precisions[h]
+    amplitudes = _amplitudes(seen, L, rest, ridge, np.exp(np.log(variances + ridge).mean()))
+    lapack.substitute(L, rest, True)
+    means = lapack.multiply(rest, cross, True)
+    for output in range(k):
+        for i in range(len(cross)):
+            means[output, i] += constants[output]
+    return means, variances, changes, precisions, amplitudes
+
+
+@kernel
+def _amplitudes(
+    seen: Observations, L: FloatArray, misses: FloatArray, ridge: float, typical: float
+) -> FloatArray:
+    """Return the mean squares of standardised misses, each of an observation given those before it.
+
+    A miss counts less the more its variance differs from the `typical` one in the chart. So in a gap the
+    outer samples decide, and not those that predict each other at its edge.
+    """
+    spare = (seen.n_own + seen.n_outer - len(L)) * (1 + np.log(ridge / typical) ** 2 / 5) ** -2
+    squares, total = seen.rest / ridge * spare / max(seen.n_own + seen.n_outer - len(L), 1), spare
+    for i in range(len(L)):
+        weight = (1 + np.log(L[i, i] ** 2 / typical) ** 2 / 5) ** -2
+        total += weight
+        for output in range(len(squares)):
+            squares[output] += weight * misses[output, i] ** 2
+    # An amplitude that is estimated from m misses gives Student's t, whose 95% interval is wider by 1.25 / m.
+    return squares / total * (1 + 2.5 / max(total, 1.0))

@@ -1,0 +1,126 @@
+"""Solve a block of charts: average the posteriors of a mixture's components, and project on polynomials."""
+
+import numpy as np
+
+from ..._util import FloatArray, IntArray, kernel, lapack
+from ._mixture import Components, Noise
+from ._observations import Block, Observations, observe
+from ._posterior import condition, covariances, factorise
+
+_UNTESTED = 16.0  # nats against a variant, in a gap as wide as the distances at which it was tested
+_DOUBT = 4.0  # nats of variance that stay where the space off the samples may belong to the domain
+_UNLIKELY = 5.0  # a component this many nats less frequent than the most frequent is not tried
+_NEGLIGIBLE = 2.5  # and one this many nats less probable than the best is left out
+
+
+@kernel
+def solve(
+    block: Block, components: Components, untested: FloatArray, noise: Noise
+) -> tuple[FloatArray, FloatArray, IntArray, IntArray, FloatArray]:
+    """Fit each output of each chart. `untested`, (C,), is zero among the samples and one in a wide gap.
+
+    Returns
+    -------
+    coefficients, log_variances : ndarray of shape (C, k, terms)
+    places, owners : ndarray of shape (pairs,)
+        Each sample in the r/2 ball of each chart, as a place in `block.members`, and that chart.
+    held_out : ndarray of shape (pairs, 3, k)
+        Its leave-one-out residual, and the logs of its predicted variance with and without noise.
+    """
+    basis, patches, C, k, count = block.basis, block.patches, len(untested), block.Y.shape[1], 0
+    (M, Q), (M2, V), most = basis.projection.shape, basis.coarse_projection.shape, len(block.members)
+    coefficients, log_variances = np.empty((C, k, M)), np.empty((C, k, M2))
+    places, owners, held_out = np.empty(most, np.int64), np.empty(most, np.int64), np.zeros((most, 3, k))
+    for chart in range(C):
+        seen = observe(block, chart)
+        H, held = len(seen.held), held_out[count : count + len(seen.held)]
+        means, spreads = _average(block, seen, components, untested[chart], noise, held)
+        found = lapack.multiply(means, basis.projection, True)
+        at_nodes, at_held = (
+            lapack.multiply(found, basis.values, False),
+            lapack.multiply(seen.held_terms, found, True),
+        )
+        for output in range(k):
+            lost = 1e-32  # what the polynomial cannot follow
+            for i in range(0 if block.projected else Q):
+                lost += (means[output, i] - at_nodes[output, i]) ** 2 / Q
+            for i in range(V):
+                spreads[output, i] = np.log(spreads[output, i] + lost)
+            for h in range(H):
+                held[h, 0, output] += (
+                    block.Y[block.members[seen.held[h]], output] - seen.means[output] - at_held[h, output]
+                )
+                held[h, 1, output] = np.log(held[h, 1, output] + lost)
+                held[h, 2, output] = np.log(held[h, 2, output] + 1e-32)
+                places[count + h], owners[count + h] = seen.held[h], chart
+            found[output, 0] += seen.means[output]
+        logs = lapack.multiply(spreads, basis.coarse_projection, True)
+        # Where a chart bends into its normals, most nodes lie off the manifold, so samples set the level.
+        bent = np.count_nonzero(block.widths[chart]) > block.dim
+        among = max(1 - patches.gaps[chart] / patches.supports[chart], 0.0)
+        for output in range(k):
+            excess = 0.0
+            for h in range(H * bent):
+                excess += (lapack.dot(logs, output, seen.held_terms, h) - held[h, 1, output]) / H
+            logs[output, 0] -= max(excess - _DOUBT * block.layered, 0.0) * among
+            for term in range(M):
+                coefficients[chart, output, term] = found[output, term]
+            for term in range(M2):
+                log_variances[chart, output, term] = logs[output, term]
+        count += H
+    return coefficients, log_variances, places[:count].copy(), owners[:count].copy(), held_out[:count].copy()
+
+
+@kernel
+def _average(
+    block: Block, seen: Observations, components: Components, untested: float, noise: Noise, held: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """Return means, (k, Q), and variances of a new observation, (k, first nodes). Add to `held`."""
+    variograms, which, ridges, log_frequencies, local = components
+    k, Q, V = len(seen.rest), block.basis.projection.shape[1], block.basis.coarse_projection.shape[1]
+    odds = log_frequencies - _UNTESTED * untested * local
+    tried = [c for c in range(len(odds)) if odds[c] > odds.max() - _UNLIKELY]
+    matrices = [covariances(seen, variograms, which[tried[0]], True)]
+    for i in range(1, len(tried)):
+        matrices.append(
+            matrices[-1]
+            if which[tried[i]] == which[tried[i - 1]]
+            else covariances(seen, variograms, which[tried[i]], True)
+        )
+    factors = [factorise(seen, matrices[i][0], ridges[c], noise.rounding) for i, c in enumerate(tried)]
+    weights = np.zeros((len(tried), k))
+    for output in range(k):
+        best, total = -np.inf, 0.0
+        for i, c in enumerate(tried):
+            best = max(best, odds[c] - factors[i][2][output])
+        for i, c in enumerate(tried):
+            behind = best - odds[c] + factors[i][2][output]
+            weights[i, output] = np.exp(-behind) * (behind < _NEGLIGIBLE)
+            total += weights[i, output]
+        for i in range(len(tried)):
+            weights[i, output] /= total
+    means, spreads, totals = np.zeros((k, Q)), np.zeros((k, V)), np.full(k, 1e-300)
+    for i, c in enumerate(tried):
+        if weights[i].max() == 0:
+            continue
+        (_, cross, prior), (L, white, _), ridge = matrices[i], factors[i], ridges[c]
+        mean, variances, changes, precisions, amplitudes = condition(
+            seen, block.basis, cross, prior, L, white, ridge
+        )
+        for output in range(k):
+            w, amplitude = weights[i, output], amplitudes[output]
+            new = max(amplitude * ridge * noise.factor, noise.least[output])
+            for node in range(V):  # the components' disagreement adds to the variance, by Welford's update
+                apart = (
+                    (mean[output, node] - means[output, node]) ** 2 * totals[output] / (totals[output] + w)
+                )
+                spreads[output, node] += w * (amplitude * variances[node] + new + apart)
+            totals[output] += w
+            for node in range(Q):
+                means[output, node] += w / totals[output] * (mean[output, node] - means[output, node])
+            for h in range(len(held)):
+                latent = amplitude * max(1 / precisions[h] - ridge, 1e-6 * ridge) / seen.held_roots[h] ** 2
+                held[h, 0, output] += w * changes[output, h]
+                held[h, 1, output] += w * (latent + new)
+                held[h, 2, output] += w * latent
+    return means, spreads

@@ -1,0 +1,146 @@
+"""Samples in tracks, designs, clusters and thin boxes, with queries between and beyond them."""
+
+import itertools
+import tracemalloc
+
+import numpy as np
+import pytest
+import trimesh
+from numpy.testing import assert_allclose
+from shapes import error, smooth, sphere
+
+from manifold_convres import ManifoldRegressor, load
+from manifold_convres.manifolds import LonLat
+
+
+def fit(X, y, manifold=None):
+    return ManifoldRegressor(manifold).fit(X, y)
+
+
+def lattice(*levels):
+    return np.array(list(itertools.product(*(np.linspace(0, 1, count) for count in levels))))
+
+
+def uniform(n, D=2, seed=1):
+    return np.random.default_rng(seed).random((n, D))
+
+
+def noise(n, seed=2):
+    return np.random.default_rng(seed).normal(size=n)
+
+
+def hills(X):
+    return np.cos(4 * X[:, 0] - 1) * np.sin(3 * X[:, 1]) + X[:, 0]
+
+
+def terrain(X):
+    waves = np.random.default_rng(3).normal(size=(2, 300)) * (frequencies := np.geomspace(2, 150, 300))
+    return np.sin(X @ waves + np.arange(300)) @ (1 / frequencies)
+
+
+def held(model, X, y):
+    values, spread = model.predict(X, return_std=True)
+    return np.mean(np.abs(values - y) < 1.96 * spread)
+
+
+def test_a_slab_keeps_its_slope_across():
+    X = uniform(400, 3) * [6, 4, 0.8]
+    gradient = fit(X[:300], X[:300] @ [0.3, -0.1, 1]).predict_gradient(X[300:])
+    assert_allclose(gradient, np.tile([0.3, -0.1, 1], (100, 1)), atol=0.05)
+
+
+@pytest.mark.parametrize("levels", [(3, 3), (2, 2, 2), (4, 2, 6), (3, 3, 3, 3), (3, 250)])
+def test_a_design_gives_its_plane(levels):
+    X, Q, slopes = lattice(*levels), uniform(200, len(levels)), np.linspace(1, 2, len(levels))
+    assert error(fit(X, X @ slopes + 0.01 * noise(len(X))).predict(Q), Q @ slopes) < 0.05
+
+
+def test_three_samples_give_their_plane():
+    X, y = np.array([[1.0, 2], [9, 3], [4, 8]]), np.array([-1.0, 4, 2])
+    shares = np.random.default_rng(0).dirichlet(np.ones(3), 100)
+    assert error(fit(X, y).predict(shares @ X), shares @ y) < 0.05
+
+
+def test_the_corners_of_an_octahedron_are_not_taken_for_noise():
+    X = np.r_[np.eye(3), -np.eye(3)]
+    assert error(fit(X, X[:, 0] ** 2).predict(X), X[:, 0] ** 2) < 0.5
+
+
+def test_a_tube_with_vertices_only_at_its_ends():
+    tube = trimesh.creation.cylinder(0.5, 3, sections=24)
+    Q = trimesh.sample.sample_surface(tube, 200, seed=1)[0]
+    assert error(fit(tube.vertices, tube.vertices[:, 2], tube).predict(Q), Q[:, 2]) < 0.01
+
+
+def test_between_the_passes_of_one_continuous_survey():
+    turns = np.linspace(0, 12, 2400)
+    X = np.c_[np.clip(0.5 + 0.55 * np.cos(np.pi * turns), 0, 1), turns / 12]
+    assert error(fit(X, hills(X)).predict(Q := uniform(500)), hills(Q)) < 0.01
+
+
+def test_repeated_readings_whose_positions_are_jittered():
+    X = np.repeat(sphere(80), 100, axis=0) + 1e-6 * np.random.default_rng(0).normal(size=(8000, 3))
+    Q = sphere(500, seed=1)
+    assert error(fit(X, smooth(X) + 0.05 * noise(8000)).predict(Q), smooth(Q)) < 0.1
+
+
+def test_intervals_and_the_expected_error_hold_between_flight_lines(tmp_path):
+    X, Q = lattice(9, 200), uniform(2000)
+    model = fit(X, terrain(X))
+    actual = np.sqrt(np.mean((model.predict(Q) - terrain(Q)) ** 2))
+    assert 0.9 < held(model, Q, terrain(Q)) < 0.999
+    assert model.cv_rmse_ < actual / 2 < model.expected_rmse() < 2 * actual
+    model.save(tmp_path / "model")
+    assert load(tmp_path / "model").expected_rmse() == model.expected_rmse()
+
+
+def test_among_even_samples_the_expected_error_is_the_noise():
+    X = sphere(2000)
+    model = fit(X, np.c_[smooth(X) + 0.1 * noise(2000), X[:, 0] + noise(2000, 3)])
+    assert_allclose(model.expected_rmse(), [0.1, 1], rtol=0.25)
+
+
+def test_intervals_hold_in_the_gaps_of_a_random_walk():
+    t, walk, gap = np.arange(1200.0)[:, None], noise(1200).cumsum(), np.arange(1200) % 50 > 32
+    assert held(fit(t[~gap], walk[~gap]), t[gap], walk[gap]) > 0.85
+
+
+def test_a_wave_with_few_samples_in_a_period():
+    t, Q = np.arange(300.0)[:, None], 10 + 280 * uniform(500, 1)
+    assert error(fit(t, np.cos(1.45 * t[:, 0])).predict(Q), np.cos(1.45 * Q[:, 0])) < 0.1
+
+
+def test_a_trend_goes_on_and_fades_with_a_growing_spread():
+    X = np.linspace(0, 10, 60)[:, None]
+    values, spread = fit(X, 2 * X[:, 0]).predict([[10], [11], [13], [15], [1e6]], return_std=True)
+    assert_allclose(values, [20, 22, 26, 30, 10], rtol=0.05)
+    assert spread[0] < spread[3] < spread[4]
+
+
+def test_a_noisy_plane_is_as_good_beside_a_detailed_output():
+    X, Q = uniform(1500), uniform(500, seed=4)
+    plane, detail = X[:, 1] + 0.3 * noise(1500), np.sin(28 * X[:, 0] + 20 * X[:, 1] ** 2)
+    together, alone = fit(X, np.c_[detail, plane]).predict(Q)[:, 1], fit(X, plane).predict(Q)
+    assert error(together, Q[:, 1]) < 1.2 * error(alone, Q[:, 1])
+
+
+def test_columns_may_have_other_units():
+    X, units = uniform(1000), [1e-3, 50]
+    assert error(fit(X[:500] * units, hills(X[:500])).predict(X[500:] * units), hills(X[500:])) < 0.01
+
+
+def test_the_first_gradient_in_many_columns_needs_little_memory():
+    U = uniform(1500)
+    model = fit(X := U @ np.random.default_rng(0).normal(size=(2, 800)), hills(U))
+    tracemalloc.start()
+    model.predict_gradient(X[:5])
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 20 * X.nbytes
+
+
+def test_northern_stations_do_not_support_the_south():
+    X = np.c_[360 * uniform(70, 1), np.degrees(np.arcsin(uniform(70, 1, seed=2)))]
+    model = fit(X, np.sin(np.radians(X[:, 1])), LonLat())
+    assert model.in_support(X).all()
+    assert not model.in_support(np.c_[np.arange(0, 360, 20), np.full(18, -50)]).any()
