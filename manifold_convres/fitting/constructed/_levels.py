@@ -14,7 +14,7 @@ from ...model import Polynomials
 from .._samples import Samples
 from ._basis import LINEAR_LIMIT, UNUSED, Basis, basis
 from ._mixture import Mixture, Noise, choose_mixture
-from ._observations import Block, observe
+from ._observations import Block, observations
 from ._options import Options
 from ._prior import Prior
 from ._solve import solve
@@ -86,7 +86,7 @@ class LevelSolver:
 
     def tune(self, patches: Patches, start: Mixture | None = None) -> None:
         """Choose the `mixture` on `patches`, searching from the variants of `start`."""
-        seen = [observe(block, i) for _, block in self._blocks(patches) for i in range(len(block.widths))]
+        seen = [one for _, block in self._blocks(patches) for one in observations(block)]
         work = len(self.samples.X) / _LARGE * (seen[0].held_terms.shape[1] / 45) ** 1.5
         self.mixture = choose_mixture(
             self.prior, self._size, seen, start, self.noise, 0.4 * min(1, work), self.cover.n_jobs

@@ -62,6 +62,16 @@ class Observations(NamedTuple):
     held_rest: FloatArray  # (k + 1, H): what is left of its value, and of its squared length
 
 
+def observations(block: Block) -> list[Observations]:
+    """Return `observe` of every chart, for Python: Ctrl-C crashes numba while it builds a named tuple."""
+    return [Observations(*_fields(block, chart)) for chart in range(len(block.widths))]
+
+
+@kernel
+def _fields(block: Block, chart: int) -> tuple[Any, ...]:
+    return observe(block, chart)[:]
+
+
 @kernel
 def observe(block: Block, chart: int) -> Observations:
     """Gather the observations of one chart."""
