@@ -8,6 +8,7 @@ import pytest
 import trimesh
 from numpy.testing import assert_allclose
 from shapes import error, smooth, sphere
+from sklearn.neighbors import KNeighborsRegressor
 
 from manifold_convres import ManifoldRegressor, load
 from manifold_convres.manifolds import LonLat
@@ -144,3 +145,34 @@ def test_northern_stations_do_not_support_the_south():
     model = fit(X, np.sin(np.radians(X[:, 1])), LonLat())
     assert model.in_support(X).all()
     assert not model.in_support(np.c_[np.arange(0, 360, 20), np.full(18, -50)]).any()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_exact_tracks_past_a_narrow_peak_do_not_swing_between_them(seed):
+    rng = np.random.default_rng(seed)
+    X, Q = np.c_[rng.random(500), np.arange(500) % 5 / 4], rng.random((2000, 2))
+    y, truth = (1 / (1 + ((P - X[2]) ** 2).sum(axis=1) / 0.06**2) ** 2 for P in (X, Q))
+    neighbours = KNeighborsRegressor(1).fit(X, y).predict(Q)
+    assert np.linalg.norm(ManifoldRegressor().fit(X, y).predict(Q) - truth) < np.linalg.norm(
+        neighbours - truth
+    )
+
+
+def test_the_axis_of_a_cylinder_that_was_sampled_in_rings_is_kept():
+    rng = np.random.default_rng(0)
+    angles, heights = (
+        np.r_[np.arange(600) * np.pi / 75, rng.uniform(0, 7, 500)],
+        np.r_[np.arange(600) // 150, rng.uniform(0, 3, 500)],
+    )
+    P = np.c_[np.cos(angles), np.sin(angles), heights]
+    y, noise = P @ [1, 0.5, 1], 0.02
+    model = ManifoldRegressor().fit(P[:600], y[:600] + noise * rng.normal(size=600))
+    assert np.sqrt(np.mean((model.predict(P[600:]) - y[600:]) ** 2)) < noise
+
+
+def test_near_repeats_that_were_rounded_alike_do_not_shrink_the_error_bars():
+    rng = np.random.default_rng(0)
+    X, Q = rng.random((150, 2)).repeat(5, axis=0) + 1e-3 * rng.normal(size=(750, 2)), rng.random((2000, 2))
+    y, fresh = (np.round(P @ [7, 4]) for P in (X, Q))
+    values, spread = ManifoldRegressor().fit(X, y).predict(Q, return_std=True)
+    assert np.mean(np.abs(values - fresh) < 1.96 * spread) > 0.9

@@ -52,7 +52,7 @@ def test_misses_and_their_derivatives_are_those_of_ordinary_kriging():
     X, y = rng.random((200, 2)), rng.normal(size=200)
     design = Scales(X, y[:, None], np.ones(200)).design
     prior = Prior(np.log(Parameters(0.01, 1, 1e-30, 1e-30, 1.5, 1, 1, 0.3)), np.array(1.0))
-    weights, variances, slopes, _ = design.krige(prior, y[design.rows], True, 1)
+    weights, variances, slopes = design.krige(prior, y[design.rows], True, 1)[3:6]
     for t in np.flatnonzero(design.counts == 20)[::10]:
         K = matern_three_halves(cdist(*[X[design.rows[t]]] * 2) / 0.3) + 0.01 * np.eye(21) + 1e6
         dense = np.linalg.solve(K[1:, 1:], K[0, 1:])
@@ -60,7 +60,7 @@ def test_misses_and_their_derivatives_are_those_of_ordinary_kriging():
         assert variances[t] == pytest.approx(K[0, 0] - dense @ K[0, 1:], rel=1e-2)
     for i in (0, 1, 4):
         moved = prior._replace(logs=prior.logs + 1e-5 * (np.arange(8) == i))
-        change = (design.krige(moved, y[design.rows], False, 1)[1] - variances) / 1e-5
+        change = np.log(design.krige(moved, y[design.rows], False, 1).variances / variances) / 1e-5
         assert_allclose(slopes[:, 1, i], change, rtol=1e-3, atol=1e-6)
 
 

@@ -92,7 +92,9 @@ def cholesky(A: FloatArray) -> bool:
 @kernel
 def factor(K: FloatArray, ridge: float) -> FloatArray:
     """Return the Cholesky factor of K + ridge, with the least jitter that works, and zeros below it."""
-    L, jitter, largest = np.zeros_like(K), JITTER, 0.0
+    # The eigenvalues of the rounding errors grow with the size, and a factor that barely exists is unstable.
+    least = JITTER * max(1, len(K) / 20)
+    L, jitter, largest = np.zeros_like(K), least, 0.0
     for i in range(len(K)):
         largest = max(largest, K[i, i])
     for _ in range(12):
@@ -100,7 +102,7 @@ def factor(K: FloatArray, ridge: float) -> FloatArray:
             for j in range(i, len(K)):
                 L[i, j] = K[i, j]
             # Rounding in the large entries can leave a small one negative.
-            L[i, i] += ridge + jitter * K[i, i] + (jitter - JITTER) * largest / 900
+            L[i, i] += ridge + jitter * K[i, i] + (jitter - least) * largest / 900
         if cholesky(L):
             break
         jitter *= 30

@@ -14,7 +14,7 @@ from ._frames import chart_frames, monomials
 from ._search import BallIndex
 from ._tree import SampleTree, evenly, graded
 
-FINEST = 18  # samples in the r/2 ball of a chart of the first level, on a curve or a surface
+FINEST = 18  # samples in the r/2 ball of a chart of the first level, on a surface
 FEW_COLUMNS = 4  # up to which charts can fill the space around a cloud, and not only follow its surface
 _GROWTH = 3  # from one level to the next
 _OVERLAP = 2.0  # the samples that a chart is fitted to, over those in its r/2 ball
@@ -34,7 +34,6 @@ class Patches(NamedTuple):
     axes: FloatArray
     widths: FloatArray
     surface: FloatArray
-    dims: IntArray
     spans: IntArray
 
     def take(self, which: Any) -> "Patches":
@@ -54,12 +53,12 @@ class Patches(NamedTuple):
         frames = self.axes[:, : self.n_axes] * (self.widths[:, : self.n_axes, None] > 0)
         return Charts(self.centers, 2 * self.supports, frames, np.zeros(len(frames)), full_cover)
 
-    def ring(self, span: int, share: float) -> FloatArray:
+    def ring(self, tangents: int, span: int, share: float) -> FloatArray:
         """Return points on the quadric, (C, m, D), at this `share` of r/2 along the first `span` axes."""
         extents = np.minimum(self.widths, (self.supports / self.sample_radii)[:, None])
         z = share * _directions(span, extents.shape[1]) * extents[:, None]
         if self.surface.size:
-            z[..., span:] = monomials(z[..., : self.dims[0]]) @ self.surface[..., span:]
+            z[..., span:] = monomials(z[..., :tangents]) @ self.surface[..., span:]
         return self.centers[:, None] + self.sample_radii[:, None, None] * (z @ self.axes)
 
 
@@ -67,7 +66,7 @@ def level_sizes(n: int, dim: int) -> list[int]:
     """Return the samples in an r/2 ball of each level, finest first. The last is one chart of all `n`."""
     size, sizes = round(FINEST * 1.5 ** (np.clip(dim, 2, 60) - 2)), []
     if dim <= 3:
-        size = min(size, max(3 * dim, 6, n // 6))
+        size = min(size // (1 + (dim == 1)), max(3 * dim, 6, n // 6))
     while 2 * size < 0.7 * n:
         sizes.append(size)
         size *= _GROWTH
@@ -93,6 +92,11 @@ class Cover:
         """Whether one chart holds every sample."""
         return self.size >= len(self.tree.X) and self.radius is None
 
+    @property
+    def tangents(self) -> int:
+        """How many axes of a chart are tangent. A bare curve may be a track across a surface."""
+        return min(max(self.dim, 1 + self.bare), self.tree.X.shape[1])
+
     @cached_property
     def balls(self) -> Balls:
         """Balls that have every sample well inside."""
@@ -117,7 +121,8 @@ class Cover:
         budget, fresh = 8 * len(rounds[0].gaps) + 1000, rounds[0]
         while len(fresh.gaps) and budget > 0 and not self.is_whole and self.radius is None:
             rings = {
-                span: fresh.take(fresh.spans == span).ring(span, 0.97) for span in np.unique(fresh.spans)
+                span: fresh.take(fresh.spans == span).ring(self.tangents, span, 0.97)
+                for span in np.unique(fresh.spans)
             }
             # In three dimensions and more, the surroundings would take many times the charts of the cloud.
             rims = np.concatenate(
@@ -161,7 +166,7 @@ class Cover:
     def patches(self, balls: Balls) -> Patches:
         """Return the charts of these balls."""
         X = self.tree.X
-        dim = min(max(self.dim, 1 + self.bare), X.shape[1])  # a bare curve may be a track across a surface
+        dim = self.tangents
 
         def block(part: slice) -> Patches:
             centers, supports, radii, gaps, _ = balls.take(part)
@@ -174,8 +179,10 @@ class Cover:
                 1.5,
             )
             offsets = (X.take(rows, axis=0) - centers[:, None]) / radii[:, None, None]
-            # No samples say where a bare cloud's surface runs through a gap.
-            unknown = self.is_whole | (self.bare and X.shape[1] <= FEW_COLUMNS) & (gaps > radii / 2)
+            # No samples say where a bare cloud's surface runs through a gap, or beside a track.
+            unknown = self.is_whole | (self.bare and X.shape[1] <= FEW_COLUMNS) & (
+                (gaps > radii / 2) | (self.dim == 1)
+            )
             flat = np.where(unknown, 0.0, _FLAT) if self.normals else np.full(len(gaps), np.inf)
             return Patches(
                 centers,

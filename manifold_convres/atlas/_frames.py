@@ -17,7 +17,6 @@ class Frames(NamedTuple):
     axes: FloatArray  # (C, E, D), orthonormal
     widths: FloatArray  # (C, E): how far the chart extends along each axis; zero if it does not use it
     surface: FloatArray  # (C, terms, E): the quadric that gives the heights along the normals
-    dims: IntArray  # (C,): how many axes are tangent
     spans: IntArray  # (C,): the leading axes along which the samples really spread, and do not merely bend
 
 
@@ -100,4 +99,4 @@ def chart_frames(
             3 * np.abs(heights * counts[..., None])[flat == 0].max(axis=1), 1
         )
     widths[widths < 1e-6] = 0
-    return Frames(axes, widths, surface, np.full(C, dim), spans)
+    return Frames(axes, widths, surface, spans)

@@ -33,7 +33,7 @@ from ._options import Options
 from ._sizes import promising, select_size
 from ._targets import difficulty, rounding_variance, without_spikes
 
-_THINNING = 12  # from one level for the far field to the next
+_THINNING = 40  # from one level for the far field to the next
 _FAR = 5  # radii of the cloud, at which the trend has faded to the mean
 
 Pair = tuple[Level, Level]  # of the mean, and of the log variance
@@ -47,6 +47,7 @@ class Construction(NamedTuple):
     log_variance: Model  # of a new observation
     cover: Cover  # of the first level
     samples: Samples
+    noise: Noise
     held_out: FloatArray  # (n, 3, k): residuals, and the logs of their variances with and without noise
 
     @property
@@ -76,7 +77,10 @@ def construct(
         tree = SampleTree.build(model.mapped(X))
         own = Samples(tree.X, samples.Y.take(outputs, axis=1)[tree.order], samples.weights[tree.order])
         noise = Noise(
-            weights.mean() / row_weight, np.maximum(scatter / unit**2, rounding)[outputs], rounding[outputs]
+            weights.mean() / row_weight,
+            np.maximum(scatter / unit**2, rounding)[outputs],
+            rounding[outputs],
+            own.Y.var(axis=0),
         )
         covers, chances = _covers(tree, options), difficulty(own.Y)
         finest = covers[len(covers) > 1]
@@ -89,7 +93,9 @@ def construct(
         log_variance = Model(
             log_variances, 2 * np.log(model.scale + 1e-150), np.ones(len(outputs)), origin, metric
         )
-        fits.append(Construction(outputs, replace(model, levels=means), log_variance, finest, own, held_out))
+        fits.append(
+            Construction(outputs, replace(model, levels=means), log_variance, finest, own, noise, held_out)
+        )
     return fits
 
 
@@ -120,17 +126,18 @@ def _fit_levels(solvers: list[LevelSolver]) -> tuple[list[Pair], FloatArray]:
         held_out[outside] = np.stack([Y[outside] - means, log_variances, log_variances], axis=1)
     futile = 0
     for solver in reversed(finer):
-        seeds = promising(solver, solvers[1].cover, held_out[:, 0])
-        if seeds.any() and (found := _refine(solver, seeds, held_out)):
-            levels, held_out = [found[0], *levels], found[1]
-        elif (futile := futile + 1) == 2:
-            break
+        if futile < 2 or solver.cover.islands:
+            seeds = promising(solver, solvers[1].cover, held_out[:, 0])
+            if seeds.any() and (found := _refine(solver, seeds, held_out)):
+                levels, held_out = [found[0], *levels], found[1]
+            else:
+                futile += 1
     return levels, held_out
 
 
 def _refine(solver: LevelSolver, seeds: BoolArray, held_out: FloatArray) -> tuple[Pair, FloatArray] | None:
     """Fit finer charts around `seeds`. If they gain, return them, gated, and the new `held_out`."""
-    n, weights = len(seeds), solver.samples.weights
+    n, weights = len(held_out), solver.samples.weights
     patches = solver.cover.around_samples(seeds)
     fit = solver.fit(patches, show=True)
     total, sums = fit.sums(n)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._util import FloatArray, IntArray
-from ...atlas import column_scales
+from ...atlas import column_scales, evenly
 from .._samples import Samples
 from ._misses import Design, Scales
 from ._options import Options
@@ -12,6 +12,7 @@ from ._scoring import Scoring
 
 _MOST_PRIORS = 6
 _UNITS = 6.0  # columns whose spreads differ by more than this factor are taken to have other units
+_SIGNIFICANT = 2.0  # standard errors by which a metric must lower the misses, over the parts of the cloud
 _TOLERANCE = 0.03  # nats a target, which is about that share of the error
 
 
@@ -23,13 +24,16 @@ def learn_priors(samples: Samples, rounding: FloatArray, options: Options) -> li
     # Among many columns, a scale for each makes sense only if they are variables of their own.
     anisotropic = options.metric and (1 < D <= 6 or 1 < D <= min(2 * options.dim, 20))
 
+    # Columns that had to be stretched have no common unit, and so neither a shape nor a natural metric.
+    guessed, some = bool(np.ptp(units)), evenly(scales.X, 1000) - scales.X.mean(axis=0)
+    curved = anisotropic and not guessed and options.dim < np.linalg.matrix_rank(some, rtol=0.1)
+
     def learn(outputs: IntArray) -> Prior:
         if options.graph:  # in the surrounding space that is a plane, which says nothing of a chart
             return Prior(np.log(Parameters(1e-6, 1, 1e-30, 1e-30, 10, 1, 1, 0.5)), np.array(1.0))
         least = (rounding / spreads**2)[outputs].min(initial=1.0)
-        return Scoring(scales, Y[:, outputs] / spreads[outputs], least, options.n_jobs, options.dim < D).run(
-            anisotropic
-        )
+        scoring = Scoring(scales, Y[:, outputs] / spreads[outputs], least, options.n_jobs, curved)
+        return scoring.run(anisotropic, _SIGNIFICANT / (1 + guessed))
 
     varying, design = np.flatnonzero(np.ptp(Y, axis=0)), scales.design
     if options.shared or options.graph or len(varying) < 2 or len(design.rows) < 10:
@@ -45,7 +49,7 @@ def learn_priors(samples: Samples, rounding: FloatArray, options: Options) -> li
         best = _assign(losses * (np.ptp(Y, axis=0) > 0), _TOLERANCE * len(design.rows) + 3)
 
     def in_columns(prior: Prior) -> Prior:
-        if not np.ndim(prior.metric) and not np.ptp(units):
+        if not np.ndim(prior.metric) and not guessed:
             return prior._replace(metric=np.array(units[0] / size))
         return prior._replace(metric=np.dot(np.diag(units / size), prior.metric))
 
@@ -54,7 +58,7 @@ def learn_priors(samples: Samples, rounding: FloatArray, options: Options) -> li
 
 def _losses(prior: Prior, design: Design, Y: FloatArray, n_jobs: int | None) -> FloatArray:
     """Return each output's negative log likelihood, at its best amplitude."""
-    weights, v, *_ = design.krige(prior, np.zeros(design.rows.shape), False, n_jobs)
+    weights, v = design.krige(prior, np.zeros(design.rows.shape), False, n_jobs)[3:5]
     misses = sum(weights[:, j, None] * Y[design.rows[:, j]] for j in range(weights.shape[1]))
     return (len(v) * np.log(1 / v @ misses**2 + 1e-300) + np.log(v).sum()) / 2
 

@@ -14,7 +14,7 @@ from ...model import Polynomials
 from .._samples import Samples
 from ._basis import LINEAR_LIMIT, UNUSED, Basis, basis
 from ._mixture import Mixture, Noise, choose_mixture
-from ._observations import Block, observations
+from ._observations import Block
 from ._options import Options
 from ._prior import Prior
 from ._solve import solve
@@ -22,7 +22,6 @@ from ._solve import solve
 _LARGE = 50_000  # samples from which the time of a fit matters as much as its last per cent of error
 _MOST_TERMS = 1000
 _CROWDED = 130  # samples in an r/2 ball from which they are cheaper as a sufficient statistic
-_OUTER, _OUTER_IN_GAP = 24, 96  # samples beyond a chart's own, on a curve or a surface
 
 
 class Fit(NamedTuple):
@@ -86,10 +85,20 @@ class LevelSolver:
 
     def tune(self, patches: Patches, start: Mixture | None = None) -> None:
         """Choose the `mixture` on `patches`, searching from the variants of `start`."""
-        seen = [one for _, block in self._blocks(patches) for one in observations(block)]
-        work = len(self.samples.X) / _LARGE * (seen[0].held_terms.shape[1] / 45) ** 1.5
+        seen = []
+        for _, block in self._blocks(patches):  # remote samples say nothing of a variant, and cost time
+            remote = np.arange(block.outer.shape[1]) >= block.nearby[:, None]
+            seen.append(block._replace(outer=np.where(remote, -1, block.outer)))
+        work = len(self.samples.X) / _LARGE * (len(seen[0].basis.terms) / 45) ** 1.5
         self.mixture = choose_mixture(
-            self.prior, self._size, seen, start, self.noise, 0.4 * min(1, work), self.cover.n_jobs
+            self.prior,
+            self._size,
+            seen,
+            start,
+            self.noise,
+            self.options.graph,
+            0.4 * min(1, work),
+            self.cover.n_jobs,
         )
 
     def fit(self, patches: Patches, show: bool = False) -> Fit:
@@ -97,11 +106,11 @@ class LevelSolver:
         label = f"{len(patches.gaps):,} charts of {self.cover.size:,} samples" * (
             show and self.options.verbose
         )
-        return self._solve(patches, patches.gaps, list(self._blocks(patches)), label)
+        return self._solve(patches, list(self._blocks(patches)), label)
 
     def fit_thinned(self, patches: Patches) -> Fit:
         """Solve charts that serve only far from the data, on a few samples each."""
-        return self._solve(patches, patches.supports, list(self._blocks(patches, thinned=True)), "")
+        return self._solve(patches, list(self._blocks(patches, thinned=True)), "")
 
     @cached_property
     def _size(self) -> float:
@@ -127,7 +136,7 @@ class LevelSolver:
         )
         budget = (4e8 + 1.2e5 * n) * 3.0 ** (dim - 2 + normals / 3)
         solves = 10 if self.cover.is_whole else 3 * n / size + 40
-        affordable = max(min(np.cbrt(budget / solves), np.sqrt(0.6 * budget / n)), 120)
+        affordable = max(min(np.cbrt(budget / solves), np.sqrt(0.4 * budget / n)), 120)
         count = min(wanted * (1.2 if size > _CROWDED else 1), affordable, _MOST_TERMS)
         return basis(thinness, int(max(count, 1.5 * len(widths) + 1)), self.options.degree)
 
@@ -135,44 +144,43 @@ class LevelSolver:
         """Yield blocks of charts that share a basis, with their places in `patches`."""
         projected, tree = not thinned and self._projected, self.cover.tree
         widths, thinness = _domains(patches, projected)
-        in_gap = thinned | (patches.gaps > patches.sample_radii / 2)
-        kinds = np.ascontiguousarray(np.c_[thinness, in_gap] + 1, np.uint8).view(f"S{thinness.shape[1] + 1}")[
-            :, 0
-        ]
+        in_gap, n = patches.gaps > patches.sample_radii / 2, len(tree.X)
+        places = np.where(thinned, 3, in_gap * (1 + (patches.gaps > 2 * self._size)))
+        kinds = np.ascontiguousarray(np.c_[thinness, places] + 1, np.uint8)
+        kinds = kinds.view(f"S{kinds.shape[1]}")[:, 0]
+        # Outer samples, and how fast they thin out: among samples, in a gap, in a wide one, and far away.
+        # The long edge of a wide gap needs many, to average out the detail that does not reach across it.
+        outers = [(24 - 8 * self.costliness, 1.5), (96, 2.5), (96 + min(n / 200, 400), 4.0), (96, 1.5)]
 
         def block(which: IntArray, terms: Basis) -> tuple[IntArray, Block]:
-            p = patches.take(which)
+            p, (count, power) = patches.take(which), outers[places[which[0]]]
             radii = np.full(len(which), -1.0) if thinned else p.sample_radii
-            count = (_OUTER_IN_GAP if in_gap[which[0]] else _OUTER) * np.clip(self.cover.dim / 2, 1, 4) ** 0.5
-            count *= thinned or not self.options.graph
-            outer = graded(tree, p.centers, p.sample_radii, radii, round(count), 1.5)
+            count *= np.clip(self.cover.dim / 2, 1, 4) ** 0.5 * (thinned or not self.options.graph)
+            outer = graded(tree, p.centers, p.sample_radii, radii, round(count), power)
             (X, Y, weights), (own, starts) = self.samples, members(tree, p.centers, radii)
             if self.cover.islands:  # an island answers to its own samples
                 outer[np.diff(starts) < self.cover.size] = -1
             distances = np.where(outer < 0, np.inf, lengths(tree.X.take(outer, axis=0) - p.centers[:, None]))
             # A chart in a gap must be judged by samples as far apart as the gap is wide.
             limits = np.inf if thinned else (p.sample_radii + 2 * p.gaps**2 / p.sample_radii)[:, None]
-            outer, nearby = (
-                np.take_along_axis(outer, distances.argsort(axis=1), axis=1),
+            outer = np.take_along_axis(outer, distances.argsort(axis=1), axis=1)
+            nearby, shape = (
                 (distances < limits).sum(axis=1),
+                (self.cover.dim, self.cover.tangents, self.layered),
             )
-            rest = widths[which], terms, projected, self.cover.dim, self.layered
-            return which, Block(X, Y, weights, own, starts, outer, nearby, p, *rest)
+            rest = own, starts, outer, nearby, p, widths[which], terms, projected, *shape
+            return which, Block(X, Y, weights, tree.scales, *rest)
 
         tasks = []
         for kind in np.unique(kinds):
             alike = np.flatnonzero(kinds == kind)
             terms = self._basis(tuple(thinness[alike[0]].tolist()), thinned)
-            most = np.clip(len(kinds) / 8, 1, 12_000 / self.cover.size / (1 + tree.X.shape[1] / 30))
+            most = np.clip(len(kinds) / 2 + 0.5, 1, 12_000 / self.cover.size / (1 + tree.X.shape[1] / 30))
             tasks += [(alike[part], terms) for part in split(len(alike), most)]
         yield from on_threads(block, tasks, self.cover.n_jobs if len(kinds) > 200 else 1)
 
-    def _solve(
-        self, patches: Patches, gaps: FloatArray, blocks: list[tuple[IntArray, Block]], label: str
-    ) -> Fit:
-        # A variant was tested on distances like the level's size, which may be all that the cloud has.
-        untested = np.minimum(np.minimum(gaps, self.cover.tree.radii[0] / 2) / self._size, 1) ** 2
-        tasks = [(block, self.mixture.components, untested[which], self.noise) for which, block in blocks]
+    def _solve(self, patches: Patches, blocks: list[tuple[IntArray, Block]], label: str) -> Fit:
+        tasks = [(block, self.mixture.components, self.noise) for _, block in blocks]
         results = on_workers(_solve_block, tasks, self.cover.n_jobs, label)
         means, log_variances, places, owners, held_out = zip(*results, strict=True)
         rows = np.concatenate([block.members[at] for (_, block), at in zip(blocks, places, strict=True)])

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._util import FloatArray, IntArray, kernel, lapack, on_threads, split
+from ..._util import FloatArray, IntArray, kernel, lapack, lengths, on_threads, split
 from ..._util.lapack import JITTER
 from ...atlas import SampleTree, evenly, graded, nearest
 from ._prior import Prior
 from ._targets import difficulty
-from ._variogram import locate, look_up, look_up_slope
+from ._variogram import locate, look_up, look_up_slope, tabulate
 
 _TARGETS, _NEIGHBOURS = 700, 20
 _BALLS = 4  # balls that are left out for each sample of a coarse set, whose own misses are too few
@@ -32,21 +32,32 @@ class Design(NamedTuple):
     variances: FloatArray  # (T, 1 + m): inverse weights
     shares: FloatArray  # (T,): below one where the targets are not independent
 
-    def krige(self, prior: Prior, y: FloatArray, derivatives: bool, n_jobs: int | None) -> list[FloatArray]:
-        """Return what `_krige` does for the targets `y`, (T, 1 + m)."""
-        Z, tables = (
-            np.dot(self.offsets.reshape(-1, self.offsets.shape[2]), prior.metric / prior.unit),
-            prior.tables(1, derivatives),
-        )
-        Z, axes = (
-            Z.reshape(self.offsets.shape),
-            len(prior.metric) if derivatives and np.ndim(prior.metric) else 0,
-        )
-        tasks = [
-            (Z[part], y[part], self.variances[part], self.counts[part], tables, prior.parameters.noise, axes)
-            for part in split(len(Z), max(200, len(Z) / 2 + 1))
-        ]
-        return [np.concatenate(arrays) for arrays in zip(*on_threads(_krige, tasks, n_jobs), strict=True)]
+    def take(self, which: slice) -> "Design":
+        return Design._make(array[which].copy() for array in self)
+
+    def krige(self, prior: Prior, y: FloatArray, derivatives: bool, n_jobs: int | None) -> "Misses":
+        """Predict the first column of `y`, (T, 1 + m), from the others."""
+        Z = np.dot(self.offsets.reshape(y.size, -1), prior.metric / prior.unit).reshape(self.offsets.shape)
+        axes = len(prior.metric) if derivatives and np.ndim(prior.metric) else 0
+        distances = lengths(Z[:, 1:]) + 1e-150
+        tables = tabulate(prior.mixtures(1, derivatives), distances.min() / 30, 2 * distances.max())
+        shared = tables, prior.parameters.noise, axes
+        parts = split(len(Z), max(200, len(Z) / 2 + 1))
+        tasks = [(Z[part], y[part], self.variances[part], self.counts[part], *shared) for part in parts]
+        weights, *rest = map(np.concatenate, zip(*on_threads(_krige, tasks, n_jobs), strict=True))
+        return Misses(prior, self, np.einsum("Tm,Tm->T", weights, y - y[:, 1:2]), weights, *rest)
+
+
+class Misses(NamedTuple):
+    """How a prior predicts the targets of a design. Derivatives are of the errors and the log variances."""
+
+    prior: Prior
+    design: Design
+    errors: FloatArray  # (T,)
+    weights: FloatArray  # (T, 1 + m): of the samples in each error
+    variances: FloatArray  # (T,)
+    by_tables: FloatArray  # (T, 2, 1 + tables): in the log noise, along each further table, in log distance
+    by_metric: FloatArray  # (T, 2, D, D): in the log of the metric, in the lower triangle
 
 
 @dataclass
@@ -132,15 +143,7 @@ def _krige(
 
     The miss is :math:`e = b^T y`, with variance :math:`v = -b^T \Gamma b`. If a holds the neighbours' dual
     weights, then :math:`de = a^T d\Gamma\, b` and :math:`dv = -b^T d\Gamma\, b`.
-
-    Returns
-    -------
-    b : ndarray of shape (T, 1 + m)
-    v : ndarray of shape (T,)
-    by_tables : ndarray of shape (T, 2, 1 + tables)
-        The derivatives of e and v: in the log of the noise, along each further table, and in log distance.
-    by_metric : ndarray of shape (T, 2, axes, axes)
-        Those in the log of the metric, in the lower triangle.
+    Return the last four fields of `Misses`.
     """
     (T, most, D), P = Z.shape, len(tables)
     weights, v = np.zeros((T, most)), np.empty(T)
@@ -187,9 +190,9 @@ def _krige(
         v[t], pairs = max(v[t], 0.0) + 15 * JITTER * top, 0
         for i in range(m + 1 if P > 1 else 0):
             by_tables[t, 0, 0] -= a[i] * b[i] * noise * variances[t, i]
-            by_tables[t, 1, 0] += b[i] * b[i] * noise * variances[t, i]
+            by_tables[t, 1, 0] += b[i] * b[i] * noise * variances[t, i] / v[t]
             for j in range(i):
-                both[0, pairs], both[1, pairs] = a[i] * b[j] + a[j] * b[i], -2 * b[i] * b[j]
+                both[0, pairs], both[1, pairs] = a[i] * b[j] + a[j] * b[i], -2 * b[i] * b[j] / v[t]
                 pairs += 1
         for p in range(1, P):
             other, de, dv = tables[p], 0.0, 0.0

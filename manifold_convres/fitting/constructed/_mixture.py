@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._util import FloatArray, IntArray, on_threads, split, thread_count
-from ._observations import Observations
+from ..._util import FloatArray, IntArray, kernel, on_threads
+from ._observations import Block, observe
 from ._posterior import Variograms, covariances, losses
 from ._prior import Prior
-from ._variogram import locate, look_up
+from ._variogram import locate, look_up, tabulate
 
 _RIDGES = 10 ** np.arange(-18, 3.6, 0.5)
 _MOST_TRIED, _MOST_KEPT = 8, 6
@@ -41,7 +41,7 @@ class Variant(NamedTuple):
 
 _PRIOR, _PLANE = Variant(0, 0), Variant(14, 6)
 # For a gap where the function is far quieter than elsewhere: join its edges, and ignore the rest.
-_QUIET = Variant(14, -2, doubt=30.0)
+_QUIET = Variant(14, -2, doubt=1000.0)
 
 
 class Noise(NamedTuple):
@@ -50,6 +50,7 @@ class Noise(NamedTuple):
     factor: float  # the variance of a new observation, over that of a sample of weight one
     least: FloatArray  # (k,): a lower bound on that variance
     rounding: FloatArray  # (k,): the part of it that every sample has
+    total: FloatArray  # (k,): the variance of the targets, signal included
 
 
 class Components(NamedTuple):
@@ -59,7 +60,9 @@ class Components(NamedTuple):
     which: IntArray  # (m,), in rising order
     ridges: FloatArray
     log_frequencies: FloatArray
-    local: FloatArray  # one for those that only the probes vouch for, which see no gap
+    local: FloatArray  # how far each rests on the probes alone, which see no gap
+    base: int  # the prior itself
+    sills: FloatArray  # (k,): its amplitude over the whole cloud
 
 
 class Mixture(NamedTuple):
@@ -73,20 +76,21 @@ class Mixture(NamedTuple):
 def choose_mixture(
     prior: Prior,
     size: float,
-    seen: list[Observations],
+    probes: list[Block],
     start: Mixture | None,
     noise: Noise,
+    graph: bool,
     cost: float,
     n_jobs: int | None,
 ) -> Mixture:
-    """Search from `start` for the components that explain the probes `seen`, whose radius is about `size`.
+    """Search from `start` for the components that explain the `probes`, whose radius is about `size`.
 
     Each component must gain its `cost`, in nats a chart.
     """
 
     @cache
     def table(smoother: int) -> FloatArray:
-        return prior.tables(2 ** (smoother / 2))[0]
+        return tabulate(prior.mixtures(2 ** (smoother / 2))[0])
 
     def at_size(variant: Variant) -> float:
         return look_up(table(variant.smoother), *locate(2.0**-variant.longer * (size / prior.unit) ** 2))
@@ -100,27 +104,14 @@ def choose_mixture(
             ridges[0],
         )
 
-    def score(found: Variograms, part: slice) -> FloatArray:
-        each = range(len(found.tables))
-        return np.concatenate(
-            [
-                np.hstack(
-                    [losses(one, covariances(one, found, v, False)[0], ridges, noise.rounding) for v in each]
-                )
-                for one in seen[part]
-            ]
-        )
-
     ridges = np.r_[max(prior.parameters.noise / at_size(_PRIOR), _RIDGES[0]), _RIDGES]
-    parts, loss = (
-        split(len(seen), -(-len(seen) // thread_count(n_jobs))),
-        np.empty((len(seen) * len(noise.least), 0)),
-    )
+    loss = np.empty((sum(len(block.widths) for block in probes) * len(noise.least), 0))
     tried: list[Variant] = []
     new = [_PLANE, *(start.variants if start else [_PRIOR])]
     while new := [v for v in dict.fromkeys(new) if v not in tried][: min(4, _MOST_TRIED - len(tried))]:
         found, tried = variograms(new), tried + new
-        loss = np.hstack([loss, np.concatenate(on_threads(score, [(found, part) for part in parts], n_jobs))])
+        scores = on_threads(_score, [(block, found, ridges, noise.rounding) for block in probes], n_jobs)
+        loss = np.hstack([loss, np.concatenate(scores).reshape(len(loss), -1)])
         # A few probes cannot overrule the prior, which was learned from every scale.
         distance = np.linalg.norm(tried, axis=1).clip(max=3)[:, None] + np.abs(
             np.log10(ridges / ridges[0])
@@ -140,12 +131,30 @@ def choose_mixture(
         kept[_PLANE, ridges[plane]] = 2.0
     # These two serve in gaps. Among the samples they are tried only if that costs little.
     items = sorted((dict(zip(general, [0.002 if cost > 0.1 else 0.02, 0.002], strict=True)) | kept).items())
-    distinct = sorted({variant for (variant, _), _ in items})
-    columns = [
-        (distinct.index(key[0]), key[1], np.log(share), float(key not in general)) for key, share in items
-    ]
-    components = Components(variograms(distinct), *map(np.array, zip(*columns, strict=True)))
+    keys, distinct = [key for key, _ in items], sorted({variant for (variant, _), _ in items})
+    components = Components(
+        variograms(distinct),
+        np.array([distinct.index(variant) for variant, _ in keys]),
+        np.array([ridge for _, ridge in keys]),
+        np.log([share for _, share in items]),
+        np.array([0.0 if key in general or graph else 0.3 if key[0] == _PLANE else 1.0 for key in keys]),
+        keys.index(general[0]),
+        at_size(_PRIOR) * noise.total,
+    )
     return Mixture(components, variants, prior.parameters.smoothness * 2 ** (variants[0].smoother / 2))
+
+
+@kernel
+def _score(block: Block, variograms: Variograms, ridges: FloatArray, rounding: FloatArray) -> FloatArray:
+    """Return the loss, (C, k, V, ridges), of each chart's observations."""
+    scores = np.empty((len(block.widths), len(rounding), len(variograms.tables), len(ridges)))
+    for chart in range(len(scores)):
+        seen = observe(block, chart)
+        for v in range(len(variograms.tables)):
+            found = losses(seen, covariances(seen, variograms, v, False)[0], ridges, rounding)
+            for output, r in np.ndindex(found.shape):
+                scores[chart, output, v, r] = found[output, r]
+    return scores
 
 
 def _greedy(

@@ -13,6 +13,8 @@ from ...atlas import Patches
 from ...model import saturate
 from ._basis import LINEAR_LIMIT, Basis, evaluate
 
+_FINE = 0.8  # of the fill distance: the steps between random samples are seldom much shorter
+
 
 class Block(NamedTuple):
     """Charts with one basis. Chart i has the samples `members[starts[i]:starts[i + 1]]` of its own."""
@@ -20,6 +22,7 @@ class Block(NamedTuple):
     X: FloatArray
     Y: FloatArray
     weights: FloatArray
+    scales: FloatArray  # as in `SampleTree`
     members: IntArray
     starts: IntArray
     outer: IntArray  # (C, F): samples farther away, nearest first and ever sparser; padded with -1
@@ -29,6 +32,7 @@ class Block(NamedTuple):
     basis: Basis
     projected: bool  # whether a chart's own samples observe the polynomial
     dim: int  # of the manifold
+    tangents: int  # as in `Cover`
     layered: bool  # whether the samples may be tracks or layers in a domain of more dimensions
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -38,7 +42,7 @@ class Block(NamedTuple):
             used.searchsorted(self.members),
             np.where(self.outer < 0, -1, used.searchsorted(self.outer)),
         )
-        return Block, (self.X[used], self.Y[used], self.weights[used], members, self.starts, outer, *self[6:])
+        return Block, (*(array[used] for array in self[:4]), members, self.starts, outer, *self[7:])
 
 
 class Observations(NamedTuple):
@@ -54,6 +58,9 @@ class Observations(NamedTuple):
     n_remote: int  # the first of those, which are too far away to say what prior suits the chart
     n_own: int  # samples, which may be more than N
     rest: FloatArray  # (k,): their squared residuals about the polynomial that fits them best
+    sparsity: (
+        float  # zero if the own samples fill the chart, and one if its gaps are far wider than their steps
+    )
     held: IntArray  # (H,): the samples in the r/2 ball, as places in `Block.members`
     held_roots: FloatArray  # (H,)
     held_terms: FloatArray  # (H, M)
@@ -62,131 +69,120 @@ class Observations(NamedTuple):
     held_rest: FloatArray  # (k + 1, H): what is left of its value, and of its squared length
 
 
-def observations(block: Block) -> list[Observations]:
-    """Return `observe` of every chart, for Python: Ctrl-C crashes numba while it builds a named tuple."""
-    return [Observations(*_fields(block, chart)) for chart in range(len(block.widths))]
-
-
-@kernel
-def _fields(block: Block, chart: int) -> tuple[Any, ...]:
-    return observe(block, chart)[:]
-
-
 @kernel
 def observe(block: Block, chart: int) -> Observations:
     """Gather the observations of one chart."""
-    X, Y, weights, members, starts, outer, nearby, patches, widths, basis, projected, _, _ = block
-    supports, axes = patches.supports, patches.axes
+    Y, weights, basis, widths, start = block.Y, block.weights, block.basis, block.widths, block.starts[chart]
     own, k, (K, Q), M = (
-        members[starts[chart] : starts[chart + 1]],
+        block.members[start : block.starts[chart + 1]],
         Y.shape[1],
         basis.nodes.shape,
         len(basis.terms),
     )
-    n, F = len(own), 0
-    while F < outer.shape[1] and outer[chart, F] >= 0:
-        F += 1
-    direct, remote = F if projected else F + n, max(F - nearby[chart], 0)
-    points, own_points = (
-        np.zeros((axes.shape[1] + (axes.shape[1] < X.shape[1]), direct + Q)),
-        np.zeros((axes.shape[1] + 1, n)),
-    )
-    u, inside, H, means, total = np.zeros((K, n)), np.empty(n, np.int64), 0, np.zeros(k), 1e-300
-    for i in range(F):
-        _locate(X, outer[chart, F - 1 - i], patches, chart, points, i)
-    for i in range(n):
-        inside[H] = i
-        H += _locate(X, own[i], patches, chart, own_points, i) < supports[chart] ** 2
-        for j in range(K):
-            u[j, i] = (
-                saturate(own_points[j, i] / widths[chart, j], LINEAR_LIMIT)[0] if widths[chart, j] else 0.0
-            )
-        total += weights[own[i]]
-        for output in range(k):
-            means[output] += weights[own[i]] * Y[own[i], output]
-    for output in range(k):
-        means[output] /= total
+    n, F, support = len(own), int((block.outer[chart] >= 0).sum()), block.patches.supports[chart]
+    rows, direct = np.concatenate((block.outer[chart, :F][::-1], own)), F if block.projected else F + n
+    located, squares = _locate(block.X, rows, block.patches.centers[chart], block.patches.axes[chart])
     # The polynomial sees only the chart's coordinates, so its own samples and its nodes lie on its quadric.
-    moved = _onto_quadric(patches, chart, own_points, 0) / max(n, 1)
-    for j in range(axes.shape[1]):
-        for i in range(direct - F):
-            points[j, F + i] = own_points[j, i]
-        for i in range(Q if j < K else 0):
+    moved, inside = (
+        _onto_quadric(block, chart, located, F) / max(n, 1),
+        np.flatnonzero(squares[F:] < support**2),
+    )
+    points, u, H = np.zeros((len(located), direct + Q)), np.zeros((K, n)), len(inside)
+    for j in range(len(located)):
+        for i in range(direct if j < block.patches.axes.shape[1] else F):
+            points[j, i] = located[j, i]
+    for j in range(K):
+        for i in range(Q):
             points[j, direct + i] = basis.nodes[j, i] * widths[chart, j]
-    _onto_quadric(patches, chart, points, direct)
-    roots, values = np.empty(F + n), np.empty((k + 1, F + n))
-    for i in range(F + n):
-        row = outer[chart, F - 1 - i] if i < F else own[i - F]
+        for i in range(n if widths[chart, j] else 0):
+            u[j, i] = saturate(located[j, F + i] / widths[chart, j], LINEAR_LIMIT)[0]
+    _onto_quadric(block, chart, points, direct)
+
+    roots, values, means, total = np.empty(F + n), np.empty((k + 1, F + n)), np.zeros(k), 1e-300
+    for row in own:
+        total += weights[row]
+        for output in range(k):
+            means[output] += weights[row] / total * (Y[row, output] - means[output])
+    for i, row in enumerate(rows):
         roots[i] = values[k, i] = np.sqrt(weights[row])
         for output in range(k):
             values[output, i] = (Y[row, output] - means[output]) * roots[i]
+    span, filled = min(block.dim + block.layered, K), 0.0
+    nodes = points[:span, direct : direct + basis.coarse_projection.shape[1]]
+    gap = _fill_distance(located[:span, F:].copy(), nodes, support)
+    for row in own:
+        filled += min(block.scales[row] / (_FINE * gap + 1e-300), 1.0) ** 2 / n
 
-    B, N = evaluate(basis.terms, u), M if projected and n > M else n
-    held, terms, places = np.empty(H, np.int64), np.empty((H, M)), np.zeros((H, F + N))
+    B, N = evaluate(basis.terms, u), M if block.projected and n > M else n
+    terms, places = np.empty((H, M)), np.zeros((H, F + N))
     functionals, rest, held_rest = np.empty((0, Q)), np.zeros(k), np.zeros((k + 1, H))
     for h in range(H):
-        held[h] = starts[chart] + inside[h]
         for a in range(M):
             terms[h, a] = B[a, inside[h]]
         if N == n:
             places[h, F + inside[h]] = 1.0
-    if projected:
+    if block.projected:
         for a in range(M):
             for i in range(n):
                 B[a, i] *= roots[F + i]
-        if N == n:
-            functionals = lapack.multiply(B.T.copy(), basis.projection, False)
-        else:
-            R, values = _summarise(B, values, inside[:H], places, rest, held_rest)
-            functionals = lapack.multiply(R, basis.projection, False)
-    from_nodes = np.empty((0, Q)) if projected else lapack.multiply(terms, basis.projection, False)
+        B, values = (B.T.copy(), values) if N == n else _summarise(B, values, inside, places, rest, held_rest)
+        functionals = lapack.multiply(B, basis.projection, False)
+    from_nodes = np.empty((0, Q)) if block.projected else lapack.multiply(terms, basis.projection, False)
     return Observations(
-        points,
-        roots[:direct],
-        functionals,
-        values,
-        means,
-        moved,
-        F,
-        remote,
-        n,
-        rest,
-        held,
-        roots[F:][inside[:H]],
-        terms,
-        from_nodes,
-        places,
-        held_rest,
-    )
+        points, roots[:direct], functionals, values, means, moved, F, max(F - block.nearby[chart], 0), n,
+        rest, (1 - filled) ** 2, start + inside, roots[F:][inside], terms, from_nodes, places, held_rest,
+    )  # fmt: skip
 
 
 @kernel
-def _locate(X: FloatArray, row: int, patches: Patches, chart: int, points: FloatArray, i: int) -> float:
-    """Write a sample's coordinates and its distance from them to a column. Return its squared norm."""
-    centers, axes, square = patches.centers, patches.axes, 0.0
-    for axis in range(X.shape[1]):
-        square += (X[row, axis] - centers[chart, axis]) ** 2
-    beyond = square
-    for j in range(axes.shape[1]):
-        along = 0.0
-        for axis in range(X.shape[1]):
-            along += axes[chart, j, axis] * (X[row, axis] - centers[chart, axis])
-        points[j, i], beyond = along, beyond - along * along
-    if axes.shape[1] < X.shape[1]:
-        points[-1, i] = np.sqrt(max(beyond, 0.0))
-    return square
+def _fill_distance(samples: FloatArray, nodes: FloatArray, radius: float) -> float:
+    """Return the root mean square distance to the nearest sample, from the nodes that lie among them."""
+    (dim, n), total, count, extent = samples.shape, 0.0, 1e-9, 1e-300
+    squares = np.zeros(n)
+    for axis in range(dim):
+        for j in range(n):
+            squares[j] += samples[axis, j] ** 2
+            extent = max(extent, squares[j])
+    for i in range(nodes.shape[1] * (n > 0)):
+        weight = 1.1
+        for axis in range(dim):
+            weight -= nodes[axis, i] ** 2 / min(radius**2, extent)
+        for axis in range(dim * (weight > 0)):
+            for j in range(n):
+                squares[j] = squares[j] * (axis > 0) + (samples[axis, j] - nodes[axis, i]) ** 2
+        if weight > 0:
+            total, count = total + weight * squares.min(), count + weight
+    return np.sqrt(total / count)
 
 
 @kernel
-def _onto_quadric(patches: Patches, chart: int, points: FloatArray, start: int) -> float:
+def _locate(
+    X: FloatArray, rows: IntArray, center: FloatArray, axes: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """Return columns of coordinates along `axes`, then any distance from their span; and squared norms."""
+    E, D = axes.shape
+    points, squares, offset = np.zeros((E + (E < D), len(rows))), np.zeros(len(rows)), np.empty(D)
+    for i, row in enumerate(rows):
+        square = beyond = 0.0
+        for axis in range(D):
+            offset[axis] = X[row, axis] - center[axis]
+            square += offset[axis] ** 2
+        for j in range(E):
+            along = 0.0
+            for axis in range(D):
+                along += axes[j, axis] * offset[axis]
+            points[j, i], beyond = along, beyond - along * along
+        squares[i] = square
+        if E < D:
+            points[E, i] = np.sqrt(max(square + beyond, 0.0))
+    return points, squares
+
+
+@kernel
+def _onto_quadric(block: Block, chart: int, points: FloatArray, start: int) -> float:
     """Move columns from `start` onto the quadric, along unused axes. Return the sum of squared moves."""
-    surface, widths, size, dim, moved = (
-        patches.surface,
-        patches.widths,
-        patches.sample_radii[chart],
-        patches.dims[chart],
-        0.0,
-    )
+    surface, widths, size = block.patches.surface, block.patches.widths, block.patches.sample_radii[chart]
+    dim, moved = block.tangents, 0.0
     for j in range(dim, widths.shape[1]):
         for i in range(start, points.shape[1] if widths[chart, j] == 0 else 0):
             height, term = surface[chart, 0, j] * size, 1 + dim

@@ -16,6 +16,8 @@ from ._basis import Basis
 from ._observations import Observations
 from ._variogram import locate, look_up
 
+Arrays = tuple[FloatArray, FloatArray, FloatArray]
+
 
 class Variograms(NamedTuple):
     """`V` variograms."""
@@ -26,30 +28,35 @@ class Variograms(NamedTuple):
     outer_noise: float  # outer samples are not smoothed by near neighbours, so they keep the prior's noise
 
 
+class Posterior(NamedTuple):
+    """Of one chart, at its nodes and its `H` held samples. Variances are for unit amplitude."""
+
+    means: FloatArray  # (k, Q)
+    variances: FloatArray  # (first nodes,)
+    changes: FloatArray  # (k, H): how much lower the polynomial is at each sample if that is left out
+    precisions: FloatArray  # (H,): of each scaled sample, given the others
+    amplitudes: FloatArray  # (k,): the factor on all variances that each output calls for
+
+
 @kernel
-def covariances(
-    seen: Observations, variograms: Variograms, which: int, nodes: bool
-) -> tuple[FloatArray, FloatArray, FloatArray]:
+def covariances(seen: Observations, variograms: Variograms, which: int, nodes: bool) -> Arrays:
     """Return the prior covariance of the observations, that of the nodes with them, and the nodes' variance.
 
-    Without `nodes`, the last two may be empty.
+    The first is only its upper triangle. Without `nodes`, the last two may be empty.
     """
     table, stretch, doubt = variograms.tables[which], variograms.stretches[which], variograms.doubts[which]
     points, roots, T, F = seen.points, seen.roots, seen.functionals, seen.n_outer
     direct, size = len(roots), seen.values.shape[1]
     P = points.shape[1] if nodes or len(T) else direct
-    pinned, squares, constant = np.zeros(points.shape[1]), np.empty(P), 0.0
+    pinned, squares, pieces, constant = np.zeros(points.shape[1]), np.empty(P), np.empty(P, np.uint64), 0.0
     for i in range(len(pinned)):
         for axis in range(len(points)):
             pinned[i] += points[axis, i] ** 2
         pinned[i] = look_up(table, *locate(stretch * pinned[i]))
         constant += pinned[i] / (len(pinned) - direct) * (i >= direct)
     constant += 1e-100
-    K, cross, among = (
-        np.empty((size, size)),
-        np.empty((P - direct, size)),
-        np.empty((P - direct, (P - direct) * (len(T) > 0))),
-    )
+    K, cross = np.empty((size, size)), np.empty((P - direct, size))
+    among = np.empty((P - direct, (P - direct) * (len(T) > 0)))
     for i in range(P):
         count = i + 1 if i < direct or len(T) else direct
         for j in range(count):
@@ -58,10 +65,13 @@ def covariances(
             for j in range(count):
                 squares[j] += (points[axis, j] - points[axis, i]) ** 2
         for j in range(count):
-            squares[j] = pinned[i] + pinned[j] - look_up(table, *locate(stretch * squares[j])) + constant
+            pieces[j], squares[j] = locate(stretch * squares[j])
+        own = pinned[i] + constant
+        for j in range(count):
+            squares[j] = own + pinned[j] - look_up(table, pieces[j], squares[j])
         if i < direct:
             for j in range(count):
-                K[i, j] = K[j, i] = squares[j] * roots[i] * roots[j]
+                K[j, i] = squares[j] * roots[i] * roots[j]
         else:
             for j in range(direct):
                 cross[i - direct, j] = squares[j] * roots[j]
@@ -72,10 +82,10 @@ def covariances(
         for i in range(len(cross)):
             for j in range(len(T)):
                 cross[i, F + j] = through[i, j]
-        own = lapack.multiply(T, cross, False)
+        twice = lapack.multiply(T, cross, False)
         for i in range(len(T)):
             for j in range(F + i + 1):
-                K[F + i, j] = K[j, F + i] = own[i, j]
+                K[j, F + i] = twice[i, j]
     for i in range(F):
         K[i, i] += (
             variograms.outer_noise * (seen.n_own > 0)
@@ -94,35 +104,11 @@ def _loss(misfit: float, log_det: float, count: float, least: float) -> float:
 
 @kernel
 def losses(seen: Observations, K: FloatArray, ridges: FloatArray, rounding: FloatArray) -> FloatArray:
-    """Return the loss, (k, ridges), of the observations given the remote ones.
-
-    One reduction to a tridiagonal matrix serves all the ridges.
-    """
-    R, k, count = seen.n_remote, len(seen.rest), seen.n_own + seen.n_outer
-    log_dets, misfits = _eliminate(K.copy(), seen.values.copy(), ridges)
-    if R:
-        remote_dets, remote_misfits = _eliminate(K[:R, :R].copy(), seen.values[:, :R].copy(), ridges)
-        log_dets, misfits = log_dets - remote_dets, misfits - remote_misfits
-    out = np.empty((k, len(ridges)))
-    for output in range(k):
-        for r in range(len(ridges)):
-            log_det = log_dets[r] + (count - len(K)) * np.log(ridges[r])
-            loss = _loss(
-                misfits[output, r] + seen.rest[output] / ridges[r],
-                log_det,
-                count - max(R, 1),
-                rounding[output] / ridges[r],
-            )
-            out[output, r] = loss if np.isfinite(loss) and misfits[output, r] >= 0 else 1e30
-    return out
-
-
-@kernel
-def _eliminate(K: FloatArray, v: FloatArray, ridges: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Return the restricted log determinants of K + ridge, and the misfits of `v`, (k, ridges)."""
+    """Return the loss, (k, ridges), of the observations. One reduction of K serves all the ridges."""
     for i in range(len(K)):
         K[i, i] *= 1 + 20 * JITTER
-    bands, R, k = lapack.tridiagonalise(K, v), len(ridges), len(v) - 1
+    v, R, k, count = seen.values.copy(), len(ridges), len(seen.rest), seen.n_own + seen.n_outer
+    bands = lapack.tridiagonalise(K, v)
     log_dets, products, inverses, ratios = np.zeros(R), np.ones(R), np.zeros(R), np.empty(R)
     x, squares, with_one = np.zeros((k + 1, R)), np.zeros((k + 1, R)), np.zeros((k + 1, R))
     for a in range(len(K)):
@@ -140,17 +126,20 @@ def _eliminate(K: FloatArray, v: FloatArray, ridges: FloatArray) -> tuple[FloatA
         if a % 8 == 7 or a == len(K) - 1:  # eight pivots cannot underflow, and share one logarithm
             for r in range(R):
                 log_dets[r], products[r] = log_dets[r] + np.log(products[r]), 1.0
+    out = np.empty((k, R))
     for r in range(R):
-        log_dets[r] += np.log(squares[k, r])
+        log_det = log_dets[r] + np.log(squares[k, r]) + (count - len(K)) * np.log(ridges[r])
         for output in range(k):
-            squares[output, r] = max(squares[output, r] - with_one[output, r] ** 2 / squares[k, r], 0.0)
-    return log_dets, squares[:k]
+            misfit = max(squares[output, r] - with_one[output, r] ** 2 / squares[k, r], 0.0)
+            loss = _loss(
+                misfit + seen.rest[output] / ridges[r], log_det, count - 1, rounding[output] / ridges[r]
+            )
+            out[output, r] = loss if np.isfinite(loss) else 1e30
+    return out
 
 
 @kernel
-def factorise(
-    seen: Observations, K: FloatArray, ridge: float, rounding: FloatArray
-) -> tuple[FloatArray, FloatArray, FloatArray]:
+def factorise(seen: Observations, K: FloatArray, ridge: float, rounding: FloatArray) -> Arrays:
     """Return the factor L of K + ridge, L^-1 times the values, and each output's loss."""
     L, R, k, count = lapack.factor(K, ridge), seen.n_remote, len(seen.rest), seen.n_own + seen.n_outer
     white, losses = seen.values.copy(), np.empty(k)
@@ -172,28 +161,9 @@ def factorise(
 
 
 @kernel
-def condition(
-    seen: Observations,
-    basis: Basis,
-    cross: FloatArray,
-    prior: FloatArray,
-    L: FloatArray,
-    white: FloatArray,
-    ridge: float,
-) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray, FloatArray]:
-    """Return the posterior, from what `covariances` and `factorise` gave. Variances are for unit amplitude.
-
-    Returns
-    -------
-    means : ndarray of shape (k, Q)
-    variances : ndarray of shape (first nodes,)
-    changes : ndarray of shape (k, H)
-        How much lower the polynomial is at each held sample if that sample is left out.
-    precisions : ndarray of shape (H,)
-        Of each scaled sample, given the others.
-    amplitudes : ndarray of shape (k,)
-        The factor on all variances that each output calls for.
-    """
+def condition(seen: Observations, basis: Basis, matrices: Arrays, factors: Arrays, ridge: float) -> Posterior:
+    """Return the posterior, from what `covariances` and `factorise` gave."""
+    (_, cross, prior), (L, white, _) = matrices, factors
     k, H, V, size = len(seen.rest), len(seen.held), basis.coarse_projection.shape[1], len(L)
     ones, constants, rest = dot(white, k, white, k), np.empty(k), np.empty((k, size))
     for output in range(k):
@@ -230,7 +200,7 @@ def condition(
     for output in range(k):
         for i in range(len(cross)):
             means[output, i] += constants[output]
-    return means, variances, changes, precisions, amplitudes
+    return Posterior(means, variances, changes, precisions, amplitudes)
 
 
 @kernel

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._util import FloatArray
-from ._variogram import matern, tabulate
+from ._variogram import matern
 
 
 class Parameters(NamedTuple):
@@ -43,7 +43,7 @@ class Prior(NamedTuple):
 
     @property
     def unit(self) -> float:
-        """The unit of distance in the `tables`: the length of the first Matern."""
+        """The unit of distance in the `mixtures`: the length of the first Matern."""
         return self.size * self.parameters.length
 
     def in_metric(self, metric: FloatArray) -> "Prior":
@@ -52,8 +52,8 @@ class Prior(NamedTuple):
             self.logs, metric, self.size * float(np.linalg.norm(metric) / np.linalg.norm(self.metric))
         )
 
-    def tables(self, smoother: float = 1.0, derivatives: bool = False) -> FloatArray:
-        """Return the variogram without its noise, with its smoothness times `smoother`.
+    def mixtures(self, smoother: float = 1.0, derivatives: bool = False) -> FloatArray:
+        """Return the variogram without its noise, as weights to `tabulate`. `smoother` scales its smoothness.
 
         With `derivatives`, those in the logs of `Parameters[1:-1]` follow.
         """
@@ -62,7 +62,7 @@ class Prior(NamedTuple):
         for index, part in ((4, 0), (5, 1), (6, 1)) if derivatives else ():
             moved = self._replace(logs=self.logs + 1e-6 * (np.arange(8) == index))
             rows.append((moved._components(smoother)[part] - parts[part]) / 1e-6)
-        return tabulate(np.array(rows))
+        return np.array(rows)
 
     def _components(self, smoother: float) -> FloatArray:
         p = self.parameters

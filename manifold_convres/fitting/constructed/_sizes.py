@@ -11,7 +11,7 @@ from ._levels import Fit, LevelSolver
 
 _EXACT = 1e-9  # of the range of the targets: no other size could do usefully better
 _FEW = 500  # samples, for which one chart of them all is cheap
-_MOST_SAMPLES = 25_000  # in an r/2 ball; more would only lower noise that is already averaged out
+_MOST_SAMPLES = 5000  # in an r/2 ball; more would only lower noise that is already averaged out
 
 
 def select_size(solvers: list[LevelSolver]) -> list[LevelSolver]:
@@ -72,8 +72,8 @@ def _pays(finer: LevelSolver, coarser: LevelSolver) -> bool:
     if not len(centers := X[evenly(large.rows[large.bumps > 0.1], count)]):
         return False
     small, (total, sums) = finer.fit(probes := finer.cover.at(centers)), large.sums(len(X))
-    pairs = total[small.rows] > 0.05
-    rows, w = small.rows[pairs], np.sqrt(small.bumps[pairs])
+    pairs = total[small.rows] > 0.01
+    rows, w = small.rows[pairs], np.sqrt(small.bumps * total[small.rows].clip(max=1))[pairs]
     fine, coarse = small.held_out[pairs], sums[rows] / total[rows, None, None]
     # Large misses count for less than their square, as finer charts can mend the few places that have them.
     unit = 3.0 * (
@@ -96,7 +96,8 @@ def _pays(finer: LevelSolver, coarser: LevelSolver) -> bool:
 
 def _shift(probes: Patches, fit: Fit, coarser: LevelSolver) -> float:
     """Return the mean square by which `coarser` differs from `fit` between the samples, over its variance."""
-    ring, charts, larger = probes.ring(probes.dims[0], 0.6), probes.charts(), coarser.probes.charts()
+    tangents = coarser.cover.tangents
+    ring, charts, larger = probes.ring(tangents, tangents, 0.6), probes.charts(), coarser.probes.charts()
     rows, which = larger.index.holding(points := ring.reshape(-1, ring.shape[2]))
     owners, w = rows // np.int32(ring.shape[1]), larger.bumps(points, rows, which)[0]
     mean, log_variance = (p.jets(charts, points, rows, owners, owners, None)[0] for p in fit[:2])

@@ -5,9 +5,10 @@ import numpy as np
 from ..._util import FloatArray, IntArray, kernel, lapack
 from ._mixture import Components, Noise
 from ._observations import Block, Observations, observe
-from ._posterior import condition, covariances, factorise
+from ._posterior import Posterior, condition, covariances, factorise
 
-_UNTESTED = 16.0  # nats against a variant, in a gap as wide as the distances at which it was tested
+_UNTESTED = 20.0  # nats against a variant in a chart whose `sparsity` is one
+_SPARSE = 0.04  # the `sparsity` that random samples reach by chance
 _DOUBT = 4.0  # nats of variance that stay where the space off the samples may belong to the domain
 _UNLIKELY = 5.0  # a component this many nats less frequent than the most frequent is not tried
 _NEGLIGIBLE = 2.5  # and one this many nats less probable than the best is left out
@@ -15,9 +16,9 @@ _NEGLIGIBLE = 2.5  # and one this many nats less probable than the best is left 
 
 @kernel
 def solve(
-    block: Block, components: Components, untested: FloatArray, noise: Noise
+    block: Block, components: Components, noise: Noise
 ) -> tuple[FloatArray, FloatArray, IntArray, IntArray, FloatArray]:
-    """Fit each output of each chart. `untested`, (C,), is zero among the samples and one in a wide gap.
+    """Fit each output of each chart.
 
     Returns
     -------
@@ -27,19 +28,17 @@ def solve(
     held_out : ndarray of shape (pairs, 3, k)
         Its leave-one-out residual, and the logs of its predicted variance with and without noise.
     """
-    basis, patches, C, k, count = block.basis, block.patches, len(untested), block.Y.shape[1], 0
+    basis, patches, C, k, count = block.basis, block.patches, len(block.widths), block.Y.shape[1], 0
     (M, Q), (M2, V), most = basis.projection.shape, basis.coarse_projection.shape, len(block.members)
     coefficients, log_variances = np.empty((C, k, M)), np.empty((C, k, M2))
     places, owners, held_out = np.empty(most, np.int64), np.empty(most, np.int64), np.zeros((most, 3, k))
     for chart in range(C):
         seen = observe(block, chart)
         H, held = len(seen.held), held_out[count : count + len(seen.held)]
-        means, spreads = _average(block, seen, components, untested[chart], noise, held)
+        means, spreads = _average(block, seen, components, noise, held)
         found = lapack.multiply(means, basis.projection, True)
-        at_nodes, at_held = (
-            lapack.multiply(found, basis.values, False),
-            lapack.multiply(seen.held_terms, found, True),
-        )
+        at_nodes = lapack.multiply(found, basis.values, False)
+        at_held = lapack.multiply(seen.held_terms, found, True)
         for output in range(k):
             lost = 1e-32  # what the polynomial cannot follow
             for i in range(0 if block.projected else Q):
@@ -47,9 +46,8 @@ def solve(
             for i in range(V):
                 spreads[output, i] = np.log(spreads[output, i] + lost)
             for h in range(H):
-                held[h, 0, output] += (
-                    block.Y[block.members[seen.held[h]], output] - seen.means[output] - at_held[h, output]
-                )
+                value = block.Y[block.members[seen.held[h]], output]
+                held[h, 0, output] += value - seen.means[output] - at_held[h, output]
                 held[h, 1, output] = np.log(held[h, 1, output] + lost)
                 held[h, 2, output] = np.log(held[h, 2, output] + 1e-32)
                 places[count + h], owners[count + h] = seen.held[h], chart
@@ -73,42 +71,38 @@ def solve(
 
 @kernel
 def _average(
-    block: Block, seen: Observations, components: Components, untested: float, noise: Noise, held: FloatArray
+    block: Block, seen: Observations, components: Components, noise: Noise, held: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
     """Return means, (k, Q), and variances of a new observation, (k, first nodes). Add to `held`."""
-    variograms, which, ridges, log_frequencies, local = components
+    variograms, which, ridges, log_frequencies, local, base, sills = components
     k, Q, V = len(seen.rest), block.basis.projection.shape[1], block.basis.coarse_projection.shape[1]
-    odds = log_frequencies - _UNTESTED * untested * local
-    tried = [c for c in range(len(odds)) if odds[c] > odds.max() - _UNLIKELY]
+    odds, sparse = log_frequencies - _UNTESTED * seen.sparsity * local, seen.sparsity > _SPARSE
+    tried = [c for c in range(len(odds)) if odds[c] > odds.max() - _UNLIKELY or (sparse and not local[c])]
     matrices = [covariances(seen, variograms, which[tried[0]], True)]
     for i in range(1, len(tried)):
-        matrices.append(
-            matrices[-1]
-            if which[tried[i]] == which[tried[i - 1]]
-            else covariances(seen, variograms, which[tried[i]], True)
-        )
+        same = which[tried[i]] == which[tried[i - 1]]
+        matrices.append(matrices[-1] if same else covariances(seen, variograms, which[tried[i]], True))
     factors = [factorise(seen, matrices[i][0], ridges[c], noise.rounding) for i, c in enumerate(tried)]
-    weights = np.zeros((len(tried), k))
+    weights = np.zeros((len(odds), k))
     for output in range(k):
-        best, total = -np.inf, 0.0
+        scores = [odds[c] - factors[i][2][output] for i, c in enumerate(tried)]
+        shares = [np.exp(score - max(scores)) * (max(scores) - score < _NEGLIGIBLE) for score in scores]
         for i, c in enumerate(tried):
-            best = max(best, odds[c] - factors[i][2][output])
-        for i, c in enumerate(tried):
-            behind = best - odds[c] + factors[i][2][output]
-            weights[i, output] = np.exp(-behind) * (behind < _NEGLIGIBLE)
-            total += weights[i, output]
-        for i in range(len(tried)):
-            weights[i, output] /= total
+            weights[c, output] = shares[i] / sum(shares)
+    used = [(i, c) for i, c in enumerate(tried) if weights[c].max() > 0 or (sparse and c == base)]
+    posteriors = [condition(seen, block.basis, matrices[i], factors[i], ridges[c]) for i, c in used]
+    prior = posteriors[len([c for _, c in used if sparse and c < base])]
+    for (_, c), posterior in zip(used, posteriors):  # noqa: B905  (numba has no strict zip)
+        for output in range(k * sparse * (local[c] > 0)):
+            refused = weights[c, output] * _overreach(posterior, prior, output, seen.sparsity)
+            weights[c, output], weights[base, output] = (
+                weights[c, output] - refused,
+                weights[base, output] + refused,
+            )
     means, spreads, totals = np.zeros((k, Q)), np.zeros((k, V)), np.full(k, 1e-300)
-    for i, c in enumerate(tried):
-        if weights[i].max() == 0:
-            continue
-        (_, cross, prior), (L, white, _), ridge = matrices[i], factors[i], ridges[c]
-        mean, variances, changes, precisions, amplitudes = condition(
-            seen, block.basis, cross, prior, L, white, ridge
-        )
+    for (_, c), (mean, variances, changes, precisions, amplitudes) in zip(used, posteriors):  # noqa: B905
         for output in range(k):
-            w, amplitude = weights[i, output], amplitudes[output]
+            w, amplitude, ridge = weights[c, output], amplitudes[output], ridges[c]
             new = max(amplitude * ridge * noise.factor, noise.least[output])
             for node in range(V):  # the components' disagreement adds to the variance, by Welford's update
                 apart = (
@@ -123,4 +117,24 @@ def _average(
                 held[h, 0, output] += w * changes[output, h]
                 held[h, 1, output] += w * (latent + new)
                 held[h, 2, output] += w * latent
+    # A quiet edge does not promise a quiet gap, so there the variance tends to that of the prior itself.
+    for output in range(k * sparse):
+        amplitude = prior.amplitudes[output]
+        amplitude *= max(sills[output] / (amplitude + 1e-300), 1.0) ** (seen.sparsity / 2)
+        for node in range(V):
+            spreads[output, node] += seen.sparsity * max(
+                amplitude * prior.variances[node] - spreads[output, node], 0.0
+            )
     return means, spreads
+
+
+@kernel
+def _overreach(variant: Posterior, prior: Posterior, output: int, sparsity: float) -> float:
+    """Return the share of a variant's weight that would move the mean out of the prior's credible band.
+
+    Samples along a track can favour a very smooth variant, and none of them shows it swing beside the track.
+    """
+    shift = 0.0
+    for node in range(len(prior.variances)):
+        shift += (variant.means[output, node] - prior.means[output, node]) ** 2
+    return max(1 - prior.amplitudes[output] * prior.variances.sum() / (1.5 * sparsity * shift + 1e-300), 0.0)

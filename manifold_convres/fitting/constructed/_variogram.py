@@ -29,12 +29,15 @@ def matern(smoothness: float, length: float) -> FloatArray:
     return weights / weights.sum()
 
 
-def tabulate(weights: FloatArray) -> FloatArray:
-    """Return the tables, (..., pieces, terms), of the variograms with `weights`, (..., lengths)."""
+def tabulate(weights: FloatArray, shortest: float = 1e-150, longest: float = 1e150) -> FloatArray:
+    """Return tables, (..., pieces, terms), of `weights`, (..., lengths). Other distances get zero."""
+    count, tables = len(_OCTAVES), np.zeros((*weights.shape, _PIECES * _TERMS))
+    low, high = np.clip(2 * np.log2([shortest, longest]) - _LOWEST, 0, count - 1).astype(int)
     # Doubling a squared length shifts its table by one octave, so the mixture is a convolution.
-    count, padding = len(_OCTAVES), [(0, 0)] * (weights.ndim - 1) + [(len(_OCTAVES) - 1,) * 2]
-    windows = sliding_window_view(np.pad(weights[..., ::-1], padding), 2 * count - 1, axis=-1)[..., ::-1, :]
-    return (windows.copy() @ _gaussian()).reshape(*weights.shape[:-1], -1, _TERMS)
+    padded = np.pad(weights[..., ::-1], [(0, 0)] * (weights.ndim - 1) + [(high - low,) * 2])
+    windows = sliding_window_view(padded, count + high - low, axis=-1)[..., ::-1, :]
+    tables[..., low : high + 1, :] = windows.copy() @ _gaussian()[low : count + high]
+    return tables.reshape(*weights.shape[:-1], -1, _TERMS)
 
 
 @cache
