@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components, dijkstra, minimum_spanning_tree
 from scipy.spatial.distance import pdist, squareform
 
-from .._util import FloatArray
+from .._util import FloatArray, IntArray
 from ._tree import SampleTree, nearest
 
 _FEW_COLUMNS = 20
@@ -13,21 +13,27 @@ _SITES = 48
 _WIDE = 0.14  # a direction counts when its variance is this share of the largest
 
 
-def column_scales(X: FloatArray, tolerance: float) -> tuple[FloatArray, float]:
+def column_scales(
+    X: FloatArray, tolerance: float, blocks: IntArray | None = None
+) -> tuple[FloatArray, float]:
     """Return a factor for each column, and the root mean square radius of the cloud after those.
 
     In few columns, those whose spread is over `tolerance` times below the largest are stretched to match it.
+    Columns that share a label in `blocks` are stretched as one.
     """
     some = X[:: 1 + len(X) // 5000]
     some = some - np.median(some, axis=0)
     distances = np.abs(some).max(axis=1)
     # A fill value among the coordinates must not set the scale.
     spread = some[distances <= 1e6 * np.quantile(distances, 0.9, method="higher")].std(axis=0)
-    factors = np.ones(len(spread))
-    if len(spread) <= _FEW_COLUMNS and spread.any():
+    factors, joint = (
+        np.ones(len(spread)),
+        spread if blocks is None else np.bincount(blocks, spread**2)[blocks] ** 0.5,
+    )
+    if (len(spread) <= _FEW_COLUMNS or blocks is not None) and spread.any():
         # Nor may a column that is constant but for rounding be blown up.
-        real = (spread > 1e-13 * np.abs(X[0])) & (spread < spread.max() / tolerance)
-        factors = spread.max() / np.where(real, spread, spread.max())
+        real = (joint > 1e-13 * np.abs(X[0])) & (joint < joint.max() / tolerance)
+        factors = joint.max() / np.where(real, joint, joint.max())
     return factors, float(np.linalg.norm(spread * factors)) or 1.0
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from .. import ManifoldRegressor
 from .._util import FloatArray, IntArray
 from ..io import DATA_SUFFIXES, XYZ, MeshTable, Table, counted, folded, is_mesh, read_table
-from ..manifolds import Angles, Geometry, LonLat, Mesh, Quaternions
+from ..manifolds import Angles, Geometry, LonLat, Mesh, Product, Quaternions
 from ._outputs import output, picture
 
 
@@ -30,7 +30,7 @@ class _Samples(NamedTuple):
 def _coordinates(options: Namespace) -> list[str]:
     """Return the names of the coordinate columns: none if the samples are the vertices of a mesh."""
     angular = options.lonlat or options.angles
-    names = angular or options.quaternions or options.coords or []
+    names = [*(angular or options.quaternions or []), *(options.coords or [])]
     if not (names or options.mesh or is_mesh(options.data)):
         raise ValueError(
             "Say where the samples are, with --lonlat, --angles, --quaternions, --coords or --mesh."
@@ -39,9 +39,10 @@ def _coordinates(options: Namespace) -> list[str]:
         raise ValueError("--mesh goes with --coords, or stands alone.")
     if options.radians and not angular:
         raise ValueError("--radians goes with --lonlat or --angles.")
-    if options.lonlat and folded(names[0]).startswith("lat") and folded(names[-1]).startswith("lon"):
+    last = (options.lonlat or [""])[-1]
+    if options.lonlat and folded(names[0]).startswith("lat") and folded(last).startswith("lon"):
         raise ValueError(
-            f"The columns look swapped: longitude comes first, as in --lonlat {names[-1]},{names[0]}."
+            f"The columns look swapped: longitude comes first, as in --lonlat {last},{names[0]}."
         )
     if len({*names, *options.target}) < len(names) + len(options.target):
         raise ValueError(f"A column is named twice among {', '.join(names + options.target)}.")
@@ -49,10 +50,13 @@ def _coordinates(options: Namespace) -> list[str]:
 
 
 def _manifold(options: Namespace, table: Table) -> Geometry | None:
-    if options.lonlat or options.angles:
-        return (LonLat if options.lonlat else Angles)(degrees=not options.radians)
-    if options.quaternions:
-        return Quaternions()
+    if options.lonlat or options.angles or options.quaternions:
+        known = (
+            Quaternions()
+            if options.quaternions
+            else (LonLat if options.lonlat else Angles)(not options.radians)
+        )
+        return Product(known, len(table.labels(options.coords))) if options.coords else known
     if options.mesh:
         return Mesh.load(options.mesh)
     return table.mesh if isinstance(table, MeshTable) and options.coords in (None, XYZ) else None
@@ -69,7 +73,7 @@ def _refuse_gaps(table: Table, values: FloatArray, labels: list[str], rows: IntA
 
 
 def _read_samples(options: Namespace) -> _Samples:
-    names, weight = _coordinates(options), [options.weight] if options.weight else []
+    names, weight = _coordinates(options), options.weight or []
     wanted = [*names, *options.target, *weight]
     table = read_table(options.data, wanted, options.decimal)
     manifold, values, labels = _manifold(options, table), table.numbers(wanted), table.labels(wanted)
@@ -82,11 +86,18 @@ def _read_samples(options: Namespace) -> _Samples:
             )
         values, labels, n_coordinates = np.hstack([manifold.vertices, values]), XYZ + labels, 3
     X, y, weights = np.split(values, [n_coordinates, n_coordinates + len(targets)], axis=1)
-    rows = np.flatnonzero(~np.isnan(y).any(axis=1))
+    rows = np.flatnonzero(~(np.any if options.vector_field else np.all)(np.isnan(y), axis=1))
     if not len(rows):
         raise ValueError(f"No row of {options.data} has a value for {' and '.join(targets)}.")
-    _refuse_gaps(table, values, labels, rows)
-    arguments = X[rows], y[rows] if targets[1:] else y[rows, 0], weights[rows, 0] if weight else None
+    if weights.shape[1] not in (0, 1, len(targets)):
+        raise ValueError(f"--weight takes one column, or one for each of the {len(targets)} targets.")
+    if (empty := np.isnan(y[rows]).all(axis=0)).any():
+        raise ValueError(f"No row of {options.data} has a value for {targets[empty.argmax()]}.")
+    if weights.shape[1] > 1:
+        weights = np.where(np.isnan(y), 0, weights)
+    _refuse_gaps(table, np.hstack([X, np.where(np.isnan(y), 0, y), weights]), labels, rows)
+    weights = weights[rows] if weights.shape[1] > 1 else weights[rows].ravel()
+    arguments = X[rows], y[rows] if targets[1:] else y[rows, 0], weights if weight else None
     return _Samples(table, manifold, names or XYZ, targets, rows, len(y) - len(rows), *arguments)
 
 
@@ -96,9 +107,16 @@ def _report(model: ManifoldRegressor, samples: _Samples) -> None:
         print(f"skipped: {counted(empty, 'row')} with an empty target")
     for row in samples.table.remarks:
         print(f"skipped: the units or totals {samples.table.where(row)}")
+    if missing := int(np.isnan(samples.y).sum()):
+        print(f"not measured: {counted(missing, 'empty cell')} among the targets")
+    for row in model.outliers_:
+        print(f"discounted: an outlier {samples.table.where(samples.rows[row])}")
     print(f"dimension: {model.intrinsic_dim_}")
     print(f"charts: {len(model.atlas_.radii_):,}")
-    names, spreads = samples.targets, np.atleast_1d(samples.y.std(axis=0))
+    names, spreads = (
+        samples.targets,
+        np.atleast_1d(np.nanstd(np.delete(samples.y, model.outliers_, axis=0), axis=0)),
+    )
     if model.vector_field:
         names, spreads = ["the vector"], np.atleast_1d(np.linalg.norm(spreads))
     errors = np.atleast_1d(model.cv_rmse_, model.expected_rmse())
@@ -119,7 +137,13 @@ def run(options: Namespace) -> None:
         with output(options.output, inputs) as temporary:
             samples = _read_samples(options)
             model = ManifoldRegressor(
-                samples.manifold, options.solver, vector_field=options.vector_field, verbose=not options.quiet
+                samples.manifold,
+                options.solver,
+                verbose=not options.quiet,
+                vector_field=options.vector_field,
+                bounds=tuple(options.bounds) if options.bounds else "auto",
+                period=options.period,
+                noise=options.noise,
             )
             start = time.perf_counter()
             with samples.table.pointing_at(samples.rows):

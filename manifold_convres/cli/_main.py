@@ -25,6 +25,10 @@ def _names(text: str) -> list[str]:
     return names
 
 
+def _bound(text: str) -> float | None:
+    return None if text.lower() == "none" else float(text)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog=_PROGRAM, description="Learn a function from samples on a manifold.")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -43,7 +47,9 @@ def _parser() -> argparse.ArgumentParser:
     kinds.add_argument("--lonlat", type=_names, metavar="LON,LAT", help="on the sphere")
     kinds.add_argument("--angles", type=_names, metavar="A,B,..", help="on a circle or a torus")
     kinds.add_argument("--quaternions", type=_names, metavar="X,Y,Z,W", help="among rotations")
-    kinds.add_argument("--coords", type=_names, metavar="A,B,..", help="in space: the shape is learned")
+    where.add_argument(
+        "--coords", type=_names, metavar="A,B,..", help="in space, or further columns such as height or date"
+    )
     where.add_argument(
         "--mesh", type=Path, metavar="FILE", help="on this mesh: at --coords, or a row per vertex"
     )
@@ -51,7 +57,14 @@ def _parser() -> argparse.ArgumentParser:
     fit.add_argument(
         "--vector-field", action="store_true", help="the targets are a tangent vector, such as wind"
     )
-    fit.add_argument("--weight", metavar="COL", help="sample weights")
+    fit.add_argument(
+        "--weight", type=_names, metavar="COL,..", help="sample weights: one, or one for each target"
+    )
+    fit.add_argument(
+        "--bounds", type=_bound, nargs=2, metavar=("LOW", "HIGH"), help="of the targets; either may be 'none'"
+    )
+    fit.add_argument("--period", type=float, help="the targets wrap, as a bearing does at 360")
+    fit.add_argument("--noise", type=float, metavar="STD", help="default: learned; 0 reproduces the samples")
     fit.add_argument("--solver", choices=["auto", "construct", "train"], default="auto", help="default: auto")
     fit.add_argument("-q", "--quiet", action="store_true", help="show no progress")
 
@@ -74,6 +87,7 @@ def _parser() -> argparse.ArgumentParser:
         "--region", type=float, nargs=4, metavar=("WEST", "EAST", "SOUTH", "NORTH"), help="default: the globe"
     )
     predict.add_argument("--std", action="store_true", help="add the spread of a new observation")
+    predict.add_argument("--interval", action="store_true", help="add the ends of its 95%% interval")
     predict.add_argument("--gradient", action="store_true", help="add the gradient along the manifold")
 
     for command in fit, predict:

@@ -1,4 +1,4 @@
-"""OvershootPenalty what is already on disk."""
+"""Guard what is already on disk."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager

@@ -20,7 +20,7 @@ from ..io import (
     require_writable,
     write_table,
 )
-from ..manifolds import LonLat
+from ..manifolds import LonLat, Product
 from ._outputs import output, picture
 
 _GLOBE = (-180, 180, -90, 90)
@@ -45,7 +45,7 @@ def _grid(options: Namespace, model: Any) -> tuple[Table, FloatArray, list[str]]
     if options.grid is None and options.output.suffix.lower() != ".nc":
         raise ValueError("Say where to predict: give a file of POINTS, or --grid STEP.")
     if not isinstance(model.manifold, LonLat):
-        raise ValueError("A grid needs a model fitted with --lonlat. Give a file of POINTS instead.")
+        raise ValueError("A grid needs a model fitted with --lonlat alone. Give a file of POINTS instead.")
     grid = make_grid(1.0 if options.grid is None else options.grid, options.region or _GLOBE)
     return grid, model.manifold.from_degrees(grid.numbers(["lon", "lat"])), ["lon", "lat"]
 
@@ -75,20 +75,35 @@ def _is_text(labels: np.ndarray) -> bool:
     return labels.dtype.kind not in "biuf"
 
 
-def _evaluate(model: Any, X: FloatArray, axes: list[str], std: bool, gradient: bool) -> dict[str, np.ndarray]:
+def _evaluate(model: Any, X: FloatArray, axes: list[str], options: Namespace) -> dict[str, np.ndarray]:
     """Return the new columns by name."""
-    if (std or gradient) and is_classifier(model):
-        raise ValueError("--std and --gradient need a regressor, and this model is a classifier.")
+    std, gradient = options.std, options.gradient
+    if (std or gradient or options.interval) and is_classifier(model):
+        raise ValueError("--std, --interval and --gradient need a regressor, and this model is a classifier.")
     values, spread = model.predict(X, return_std=True) if std else (model.predict(X), None)
     values = (values.astype(str) if _is_text(values) else values).reshape(len(X), -1)
     targets = model.metadata_.get("targets") or range(values.shape[1])
     tags = [f"_{target}" for target in targets] if values.shape[1] > 1 else [""]
     fields = {f"prediction{tag}": values[:, j] for j, tag in enumerate(tags)}
-    if spread is not None:
-        fields |= {f"prediction{tag}_std": spread.reshape(len(X), -1)[:, j] for j, tag in enumerate(tags)}
+    ends = model.predict_interval(X) if options.interval else (None, None)
+    for kind, array in zip(("std", "low", "high"), (spread, *ends), strict=True):
+        if array is not None:
+            fields |= {
+                f"prediction{tag}_{kind}": array.reshape(len(X), -1)[:, j] for j, tag in enumerate(tags)
+            }
     if gradient:
         slopes = model.predict_gradient(X).reshape(len(X), len(tags), -1)
-        axes = ["east", "north"] if isinstance(model.manifold, LonLat) else axes
+        product = isinstance(model.manifold, Product)
+        start, axes = 0, list(axes)
+        factors = (
+            zip(model.manifold.factors, model.manifold.counts(len(axes)), strict=True)
+            if product
+            else [(model.manifold, 0)]
+        )
+        for factor, count in factors:
+            if isinstance(factor, LonLat):
+                axes[start : start + 2] = ["east", "north"]
+            start += count
         fields |= {
             f"gradient{tag}_{axis}": slopes[:, j, i]
             for j, tag in enumerate(tags)
@@ -120,7 +135,7 @@ def _extend(options: Namespace, model: Any) -> FloatArray:
             raise ValueError(f"No row of {table.path} has a value for each of {', '.join(labels)}.")
         X = X[rows]
         with table.pointing_at(rows):
-            fields = _evaluate(model, X, labels, options.std, options.gradient)
+            fields = _evaluate(model, X, labels, options)
             supported = model.in_support(X)
         if not options.points:
             # A grid goes where the data does not, so a map needs this to mask it.

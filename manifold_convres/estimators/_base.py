@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._util import BoolArray, FloatArray, IntArray, serial_blas
 from ..atlas import distinct_sites
 from ..export import write_model
-from ..fitting import Samples, calibrate
+from ..fitting import Samples, calibrate, weight_patterns
 from ..fitting.constructed import Construction, Options, construct
 from ..fitting.trained import Trainer
 from ..manifolds import Geometry, as_geometry
@@ -63,45 +63,58 @@ class AtlasEstimator(BaseEstimator):
         geometry = as_geometry(self.manifold)
         return geometry, check_points(self, geometry, X, reset=True)
 
+    @serial_blas()
     def _fit(
-        self, geometry: Geometry, X: FloatArray, Y: FloatArray, weights: FloatArray, labels: bool = False
+        self,
+        geometry: Geometry,
+        X: FloatArray,
+        Y: FloatArray,
+        weights: FloatArray,
+        labels: bool = False,
+        noise: float | None = None,
     ) -> tuple[Fitted, FloatArray]:
         """Fit `Y`, (n, k), which may be `labels`. Return the fit and its held-out residuals, (n, k).
 
-        Every weight must be positive.
+        The weights are (n, k), or (n, 1) for all outputs. A cell of weight zero is not read.
         """
-        with serial_blas():
-            starts = [
-                self._construct(candidate, X, Y, weights, labels) for candidate in geometry.candidates(X)
-            ]
-            trusted = [starts[0], *(other for other in starts[1:] if _agree_between(starts[0], other, X, Y))]
-            start = min(trusted, key=lambda start: np.log(weights @ start.row_residuals**2 + 1e-300).sum())
-            self.loss_history_: list[FloatArray] = []
-            if self.solver != "construct":
-                start = start._replace(fits=[self._train(fit, labels) for fit in start.fits])
-            residuals = start.row_residuals
-            squares = _site_means(residuals**2, start.site, weights)
-            groups = [
-                Group(fit.outputs, fit.model, calibrate(fit, squares[:, fit.outputs])) for fit in start.fits
-            ]
-        return Fitted(start.geometry, start.dim, start.sites, groups), residuals
+        self.loss_history_: list[FloatArray] = []
+        geometries, dim = geometry.candidates(X), self.intrinsic_dim
+        sites: list[FloatArray] = []
+        groups, residuals = [], np.zeros(Y.shape)
+        for rows, outputs, own in weight_patterns(weights, Y.shape[1]):
+            samples = Samples(X[rows], Y[rows].take(outputs, axis=1), own)
+            first, *others = (
+                self._construct(candidate, samples, dim, labels, noise) for candidate in geometries
+            )
+            trusted = [first, *(other for other in others if _agree_between(first, other, *samples[:2]))]
+            best = min(trusted, key=lambda attempt: np.log(own @ attempt.row_residuals**2 + 1e-300).sum())
+            if self.solver != "construct" and noise != 0:
+                best = best._replace(fits=[self._train(fit, labels) for fit in best.fits])
+            residuals[np.arange(len(X))[rows, None], outputs] = missed = best.row_residuals
+            squares = _site_means(missed**2, best.site, own)
+            for fit in best.fits:
+                groups.append(Group(outputs[fit.outputs], fit.model, calibrate(fit, squares[:, fit.outputs])))
+            # The outputs with the most samples settle the embedding and the dimension for all.
+            geometries, dim, sites = [best.geometry], best.dim, [*sites, best.sites]
+        union = np.unique(np.concatenate(sites), axis=0) if len(sites) > 1 else best.sites
+        return Fitted(best.geometry, best.dim, union, groups), residuals
 
     def _construct(
-        self, geometry: Geometry, X: FloatArray, Y: FloatArray, weights: FloatArray, labels: bool
+        self, geometry: Geometry, rows: Samples, dim: int | None, labels: bool, noise: float | None
     ) -> "_Attempt":
-        points = geometry.embed(X)
+        points, Y, weights = geometry.embed(rows.X), rows.Y, rows.weights
         first, site = distinct_sites(points, self.n_jobs)
         sites, means = np.ascontiguousarray(points[first]), Y[first]
         # Repeated measurements become one heavier sample. Their scatter still counts as error.
-        if len(first) < len(X):
+        if len(first) < len(Y):
             means += _site_means(Y - means[site], site, weights)
         scatter, bare = Y - means[site], type(geometry) is Geometry
-        dim = find_dimension(sites, self.intrinsic_dim or geometry.dim)
+        dim, blocks = find_dimension(sites, dim or geometry.dim), geometry.blocks(rows.X.shape[1])
         options = Options(
             dim, MAX_DEGREE if self.degree is None else self.degree, self.radius, bare=bare,
             # A mesh's further coordinates keep its sheets apart, which a metric could undo.
-            metric=self.radius is None and not geometry.needs_connectivity,
-            shared=labels, n_jobs=self.n_jobs, verbose=bool(self.verbose),
+            metric=self.radius is None and (blocks is not None or not geometry.needs_connectivity),
+            blocks=blocks, noise=noise, shared=labels, n_jobs=self.n_jobs, verbose=bool(self.verbose),
         )  # fmt: skip
         samples = Samples(sites, means, np.bincount(site, weights).astype(float))
         fits = construct(samples, options, weights.mean(), weights @ scatter**2 / weights.sum())
@@ -179,7 +192,7 @@ class AtlasEstimator(BaseEstimator):
                 "A model fitted on a mesh finds its charts through the mesh's connectivity, which a "
                 "ConvResNet cannot do. Use to_torch(), or fit with manifold=None."
             )
-        return assemble(self._fitted.groups, self._is_scalar())
+        return assemble(self._fitted, self._is_scalar())
 
     def save(self, path: str | PathLike[str], metadata: dict[str, Any] | None = None) -> None:
         """Write the model to one file, atomically. `load` gives `metadata` (any JSON) as `metadata_`."""

@@ -27,7 +27,7 @@ class ManifoldClassifier(ClassifierMixin, AtlasEstimator):
     least squares, which suits classes that overlap. Along sharp borders, trained charts fit it under the
     squared hinge loss. Probabilities are a function of the scores, calibrated on held-out samples.
 
-    The parameters are those of `ManifoldRegressor`, less `vector_field`. `to_torch` and `to_convresnet`
+    The parameters are those of `ManifoldRegressor`, up to `kernel_size`. `to_torch` and `to_convresnet`
     return `decision_function`.
 
     Attributes
@@ -59,7 +59,7 @@ class ManifoldClassifier(ClassifierMixin, AtlasEstimator):
         weights = check_weights(sample_weight, len(X))
         X, labels, weights = X[weights > 0], labels[weights > 0], weights[weights > 0]
         Y = np.where(labels[:, None] == np.arange(len(classes))[int(len(classes) == 2) :], 1.0, -1.0)
-        fitted, residuals = self._fit(geometry, X, Y, weights, labels=True)
+        fitted, residuals = self._fit(geometry, X, Y, weights[:, None], labels=True)
         self.classes_ = classes
         held_out = self._every_class(Y - residuals)
         self.cv_error_ = float(np.average(held_out.argmax(axis=1) != labels, weights=weights))

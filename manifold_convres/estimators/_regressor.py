@@ -1,17 +1,19 @@
 """Regression on a manifold."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, Literal, Self, overload
 
 import numpy as np
+from scipy.special import ndtri
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from .._util import FloatArray
 from ..atlas import between_sites
-from ..manifolds import Geometry
 from ._base import AtlasEstimator
-from ._validation import all_or_nothing, check_targets, check_weights
+from ._targets import prepare
+from ._validation import all_or_nothing, check_targets
 
 
 @dataclass(eq=False, repr=False)
@@ -51,6 +53,14 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
     vector_field : bool, default False
         `y` holds tangent vectors, in the terms of `predict_gradient`: east and north for `LonLat`.
         Predictions are then tangent too. It needs a `manifold`.
+    bounds : "auto", None or (low, high), default "auto"
+        Predictions and intervals stay within these. Either end may be None, or have a value for each output.
+        "auto" takes an end of the targets' range for a bound if many of them sit there, as zero is for rain.
+    period : float, optional
+        The targets wrap, as a bearing does at 360.
+    noise : float, optional
+        The standard deviation of the noise in a row of mean weight. By default it is learned. Zero reproduces
+        the samples.
 
     Attributes
     ----------
@@ -58,6 +68,8 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
     atlas_ : Atlas
     cv_rmse_ : float, or ndarray of shape (k,) for several outputs
         Leave-one-out error in the units of `y`, noise included. For the gaps, see `expected_rmse`.
+    outliers_ : ndarray of int
+        The rows in which a target was discounted: a code for a missing value, or a lone absurd reading.
     loss_history_ : list of ndarray of shape (checks, 2)
         For each level that was trained, the training and held-out loss at every tenth step.
 
@@ -71,22 +83,27 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
     """
 
     vector_field: bool = False
+    bounds: Any = "auto"
+    period: float | None = None
+    noise: float | None = None
 
     _estimator_kind = "regressor"
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit targets `y`, (n,) or (n, k), at points `X`, (n, D). A weight is an inverse noise variance."""
+        """Fit targets `y`, (n,) or (n, k), at points `X`, (n, D). Among several, NaN means not measured.
+
+        A weight is an inverse noise variance. There is one for each row, or one for each cell of `y`.
+        """
         geometry, X = self._check_fit(X)
-        y, weights = check_targets(y, len(X)), check_weights(sample_weight, len(X))
-        Y = _as_ambient(geometry, X, y) if self.vector_field else y.reshape(len(y), -1)
-        if not weights.all():
-            X, Y, weights = X[weights > 0], Y[weights > 0], weights[weights > 0]
-        fitted, residuals = self._fit(geometry, X, Y, weights)
-        errors = np.sqrt(weights @ residuals**2 / weights.sum())
-        self.target_shape_ = list(y.shape[1:])
+        y = check_targets(y, len(X))
+        targets = prepare(self, geometry, X, y.reshape(len(X), -1), sample_weight)
+        latent, weights, noise = targets.latent(self.noise)
+        fitted, residuals = self._fit(geometry, targets.X, latent, weights, noise=noise)
+        errors = targets.rmse(latent - residuals)
+        self.target_shape_, self.outliers_ = list(y.shape[1:]), targets.outliers
         self.cv_rmse_ = float(np.linalg.norm(errors)) if y.ndim == 1 or self.vector_field else errors
-        return self._adopt(fitted)
+        return self._adopt(replace(fitted, link=targets.link))
 
     @overload
     def predict(self, X: Any, return_std: Literal[False] = False) -> FloatArray: ...
@@ -105,6 +122,21 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
         if self.vector_field:
             variance = np.einsum("nE,nEU->nU", variance, to_user**2)
         return self._shaped(values), self._shaped(np.sqrt(variance))
+
+    def predict_interval(self, X: Any, coverage: float = 0.95) -> tuple[FloatArray, FloatArray]:
+        """Return the ends, each shaped as `predict`, of the interval that holds this share of new values.
+
+        Unlike a symmetric spread, it respects bounds and heavy tails.
+        """
+        if not (isinstance(coverage, Real) and 0 < float(coverage) < 1):
+            raise ValueError(f"coverage must lie between 0 and 1, not {coverage!r}.")
+        width = ndtri((1 + coverage) / 2)
+        if self.vector_field:
+            values, spreads = self.predict(X, return_std=True)
+            return values - width * spreads, values + width * spreads
+        X = self._check_queries(X)
+        low, high = self._fitted.interval(self._fitted.geometry.embed(X), width, self.n_jobs)
+        return self._shaped(low), self._shaped(high)
 
     def expected_rmse(self) -> float | FloatArray:
         """Return the error to expect between the samples, gaps included, in the shape of `cv_rmse_`."""
@@ -155,18 +187,3 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
             raise ValueError(
                 f"{method} serves scalar outputs. Fit the components with vector_field=False to use it."
             )
-
-
-def _as_ambient(geometry: Geometry, X: FloatArray, vectors: FloatArray) -> FloatArray:
-    """Embedded components, unlike east and north, vary smoothly over a pole."""
-    tangent = geometry.tangent(X)
-    if tangent is None:
-        raise ValueError(
-            "vector_field=True needs a manifold, such as manifold=LonLat(), to know the tangent planes."
-        )
-    if vectors.shape[1:] != tangent.basis.shape[2:]:
-        raise ValueError(
-            f"A vector field on {geometry!r} has {tangent.basis.shape[2]} columns; "
-            f"y has shape {vectors.shape}."
-        )
-    return np.einsum("nEd,ndU,nU->nE", tangent.frame, tangent.basis, vectors)

@@ -52,7 +52,7 @@ def check_atlas_parameters(estimator: Any) -> None:
 def check_points(estimator: Any, geometry: Geometry, X: Any, reset: bool) -> FloatArray:
     """Return `X` as finite float64 rows; record its columns if `reset`, or else compare them."""
     refuse_masked(X, "X")
-    X = geometry.flatten(X)
+    X = geometry.flatten(_with_days(X))
     shape: tuple[int, ...] = getattr(X, "shape", ())
     if reset and len(shape) == 2 and (shape[0] > MAX_SAMPLES or shape[1] > MAX_COLUMNS):
         raise ValueError(
@@ -63,24 +63,31 @@ def check_points(estimator: Any, geometry: Geometry, X: Any, reset: bool) -> Flo
 
 
 def check_targets(y: Any, n: int) -> FloatArray:
-    """Return real targets of shape (n,) or (n, k)."""
+    """Return real targets of shape (n,) or (n, k). Among several outputs, NaN means not measured."""
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None.")
-    return _rows(y, "y", n)
+    y = _rows(y, "y", n)
+    if y.size == n:
+        return _finite(y, "y")
+    if (empty := np.isnan(y).all(axis=0)).any():
+        raise ValueError(f"y contains only NaN in column {empty.argmax()}. Drop that column.")
+    _finite(np.where(np.isnan(y), 0, y), "y")
+    return y
 
 
-def check_weights(sample_weight: Any, n: int) -> FloatArray:
-    """Return non-negative weights of shape (n,), the largest of which is one."""
+def check_weights(sample_weight: Any, n: int, k: int | None = None) -> FloatArray:
+    """Return non-negative weights, (n,), or (n, k) if `k` is given. The largest is one."""
     if sample_weight is None:
         return np.ones(n)
     weights = _rows(
         np.full(n, sample_weight) if isinstance(sample_weight, Real) else sample_weight, "sample_weight", n
     )
-    if weights.ndim != 1:
-        raise ValueError(f"sample_weight must have shape ({n},), not {weights.shape}.")
+    if _finite(weights, "sample_weight").shape not in ((n,), (n, k)):
+        shapes = f"({n},) or ({n}, {k})" if k else f"({n},)"
+        raise ValueError(f"sample_weight must have shape {shapes}, not {weights.shape}.")
     if weights.min() < 0:
         raise ValueError(
-            f"sample_weight is negative in row {np.argmax(weights < 0)}. Weights must be zero or more."
+            f"sample_weight is negative in row {np.argwhere(weights < 0)[0, 0]}. Weights must be zero or more."
         )
     if not weights.any():
         raise ValueError("Every sample_weight is zero. At least one weight must be positive.")
@@ -93,12 +100,23 @@ def refuse_masked(values: Any, name: str) -> None:
         _refuse(np.ma.getmaskarray(values), name, "masked values", "Drop those rows.")
 
 
+def _with_days(X: Any) -> Any:
+    """Replace dates, in an array or in the columns of a DataFrame, by days since 1970."""
+    if isinstance(X, np.ndarray) and X.dtype.kind == "M":
+        return (X.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+    for position, dtype in enumerate(X.dtypes if hasattr(X, "isetitem") else ()):
+        if dtype.kind == "M":
+            X = X.copy()
+            X.isetitem(position, _with_days(X.iloc[:, position].to_numpy("datetime64[us]")))
+    return X
+
+
 def _rows(values: Any, name: str, n: int) -> FloatArray:
     refuse_masked(values, name)
     array = check_array(values, dtype=np.float64, ensure_2d=False, ensure_all_finite=False, input_name=name)
     if len(array) != n:
         raise ValueError(f"X has {n} rows but {name} has {len(array)}. They must match.")
-    return _finite(array, name)
+    return array
 
 
 def _finite(array: FloatArray, name: str) -> FloatArray:

@@ -37,6 +37,8 @@ def write_model(
                 return {"objects": [encode(item) for item in value]}
             arrays[name := stored.setdefault(id(value), str(len(arrays)))] = value
             return {"array": name}
+        if isinstance(value, tuple):
+            return {"tuple": encode(list(value))}
         if isinstance(value, list):
             return [encode(item) for item in value]
         if isinstance(value, Geometry) or type(value) in names:
@@ -125,6 +127,8 @@ def _rebuild(header: dict[str, Any], archive: Any, classes: dict[str, Any]) -> t
                 return archive[name]
             case {"objects": items}:
                 return np.array(items, dtype=object)
+            case {"tuple": items}:
+                return tuple(decode(items))
             case {"object": index}:
                 return objects[index]
             case list():
@@ -143,6 +147,8 @@ def _rebuild(header: dict[str, Any], archive: Any, classes: dict[str, Any]) -> t
     estimator, fitted = classes[header["kind"]](**decoded(header["parameters"])), decode(header["fitted"])
     attributes = {name: value for name, value in header["attributes"].items() if name in ATTRIBUTES}
     vars(estimator).update(decoded(attributes), metadata_=header["metadata"])
+    if header["kind"] == "regressor":  # files before version 3 did not record any
+        vars(estimator).setdefault("outliers_", np.zeros(0, int))
     # The kernels do not check their indices, so nothing inconsistent may reach them.
     fitted.check(estimator.n_features_in_)
     return estimator, fitted

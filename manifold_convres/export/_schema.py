@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..atlas import Charts
-from ..model import ErrorBars, Fitted, Group, Level, Model, Networks, Polynomials, SampleErrors
+from ..model import Angle, ErrorBars, Fitted, Group, Level, Model, Networks, Polynomials, SampleErrors, Warp
 
-FORMAT, VERSION = "manifold_convres", 2
+FORMAT, VERSION = "manifold_convres", 3
 
 #: The estimator's own attributes. A file holds those that the estimator has.
 ATTRIBUTES = (
-    "n_features_in_", "feature_names_in_", "loss_history_", "target_shape_", "cv_rmse_",
+    "n_features_in_", "feature_names_in_", "loss_history_", "target_shape_", "cv_rmse_", "outliers_",
     "classes_", "cv_error_", "calibration_",
 )  # fmt: skip
 
@@ -45,8 +45,19 @@ RECORDS = {
             "dim": Field("dim", np.int64),
             "sites": Field("sites", float),
             "groups": Field("groups"),
+            "link": Field("link"),
         },
     ),
+    "Warp": Record(
+        Warp,
+        {
+            "origins": Field("origins", float),
+            "rates": Field("rates", float),
+            "low": Field("low", float),
+            "high": Field("high", float),
+        },
+    ),
+    "Angle": Record(Angle, {"middles": Field("middles", float), "period": Field("period", float)}),
     "Group": Record(
         Group,
         {"outputs": Field("outputs", np.int64), "model": Field("model"), "error_bars": Field("error_bars")},
@@ -116,6 +127,8 @@ def build(name: str, parts: dict[str, Any], version: int) -> Any:
     """Return the object that the record `name` stands for, from its decoded fields."""
     if version == 1:
         parts = parts | _since_version_1(name, parts)
+    if version < 3 and name == "Fitted":
+        parts = parts | {"link": None}
     cls, fields = RECORDS[name]
     return cls(
         **{

@@ -7,7 +7,7 @@ import torch
 
 from .._util import FloatArray, IntArray
 from ..atlas import Charts
-from ..model import Group, Level, Model, Networks, Polynomials
+from ..model import Fitted, Level, Model, Networks, Polynomials
 from ..nn import (
     EXACT,
     MAX_WIDTH,
@@ -28,31 +28,33 @@ from ..nn import (
     squared_distance,
 )
 from ..nn.batched import windows
+from ._literal_link import add_link
 
 # A layer's size is the square of its width, so many outputs are cheaper in several blocks than in one.
 _OUTPUTS_PER_BLOCK = 3
 _REMEDY = "to_torch() gives the same function at any size."
 
 
-def assemble(groups: list[Group], scalar: bool) -> ConvResNet:
+def assemble(fitted: Fitted, scalar: bool) -> ConvResNet:
     """Return the float64 network that maps embedded points (n, D) to the model's values.
 
     Each chart is a block that adds its bump ``b``, its gated bump ``g b``, and ``g b f`` to three sums. After
     the charts of a level, one block divides by the sum of bumps, adds the level's share to the result, and
-    empties the sums for the next level. Groups of outputs follow each other.
+    empties the sums for the next level. Groups of outputs follow each other, and the link comes last.
 
     Parameters
     ----------
-    groups : list of Group
+    fitted : Fitted
     scalar : bool
         Whether the one output has shape (n,), rather than (n, 1).
     """
+    groups = fitted.groups
     _check_size([group.model for group in groups])
     builder, outputs = NetworkBuilder(len(groups[0].model.origin)), []
     for group in groups:
         outputs.append(_add_model(builder, group.model))
     order = np.argsort(np.concatenate([group.outputs for group in groups]))
-    return builder.compile(concatenate(outputs)[order], squeeze=scalar)
+    return builder.compile(add_link(builder, concatenate(outputs)[order], fitted.link), squeeze=scalar)
 
 
 def _add_model(builder: NetworkBuilder, model: Model) -> Signal:

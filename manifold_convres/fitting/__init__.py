@@ -1,6 +1,16 @@
 """From samples to a model. Prediction imports nothing from here."""
 
 from ._calibration import calibrate
-from ._samples import Samples
+from ._link import choose_angle, choose_warp, find_bounds
+from ._outliers import find_outliers
+from ._samples import Samples, weight_patterns
 
-__all__ = ["Samples", "calibrate"]
+__all__ = [
+    "Samples",
+    "calibrate",
+    "choose_angle",
+    "choose_warp",
+    "find_bounds",
+    "find_outliers",
+    "weight_patterns",
+]

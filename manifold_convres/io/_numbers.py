@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from .._util import FloatArray
 _MISSING = {"", "-", "--", "?", ".", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"}
 # The typographic minus and the en dash; the no-break spaces and apostrophes that group digits.
 _PLAIN = str.maketrans("\u2212\u2013\u00a0\u202f\u2009'\u2019", "--     ")
+_DATE = re.compile(r"\s*\d{4}-\d\d-\d\d")
 _GROUP = {".": ",", ",": "."}
 _PATTERNS = {
     mark: re.compile(
@@ -42,6 +44,24 @@ def _parse(cell: str, mark: str) -> float | None:
 def is_number(cell: str) -> bool:
     """Tell whether `cell` holds a number, with either decimal mark."""
     return any(not (value is None or math.isnan(value)) for value in (_parse(cell, "."), _parse(cell, ",")))
+
+
+def is_date(cell: str) -> bool:
+    """Tell whether `cell` starts as a date in ISO 8601 does."""
+    return bool(_DATE.match(cell))
+
+
+def days(cells: Sequence[str], column: int) -> FloatArray:
+    """Read dates and times in ISO 8601 as days since 1970. Without a zone they are UTC."""
+    values = np.full(len(cells), np.nan)
+    for row, cell in enumerate(map(str.strip, cells)):
+        if cell.lower() not in _MISSING:
+            try:
+                moment = datetime.fromisoformat(cell)
+            except ValueError as error:
+                raise CellError(row, column, "is not a date such as 2024-01-31. Mend it.") from error
+            values[row] = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86_400
+    return values
 
 
 def _readings(cells: Sequence[str], column: int) -> dict[str, FloatArray]:

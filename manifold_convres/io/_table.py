@@ -1,6 +1,7 @@
 """Named columns, from whichever kind of file they came."""
 
 import difflib
+import re
 import unicodedata
 import zipfile
 import zlib
@@ -104,12 +105,12 @@ class Table:
 
     @contextmanager
     def pointing_at(self, rows: IntArray) -> Iterator[None]:
-        """Reword an error about one of the chosen `rows`, so that it points into the file."""
+        """Reword an error about some of the chosen `rows`, so that it points into the file."""
         try:
             yield
         except PointError as error:
-            place = self.where(rows[error.index])
-            raise ValueError(str(error).replace(f"at index {error.index}", place)) from error
+            message = re.sub(r"at index (\d+)", lambda match: self.where(rows[int(match[1])]), str(error))
+            raise ValueError(message) from error
 
 
 def read_npz(path: Path) -> Table:

@@ -13,7 +13,7 @@ import numpy as np
 from charset_normalizer import from_bytes
 
 from .._util import FloatArray
-from ._numbers import CellError, is_number, parse_columns
+from ._numbers import CellError, days, is_date, is_number, parse_columns
 from ._table import MissingColumnError, Table, find_column, folded, unused_name
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
@@ -47,8 +47,12 @@ def _rows_from(lines: list[str], delimiter: str) -> Iterator[list[str]]:
         yield from _reader([re.sub(r"^(# +|#(?=\w)|//)", "", lines[0]), *lines[1:]], delimiter)
 
 
+def _is_value(cell: str) -> bool:
+    return is_number(cell) or is_date(cell)
+
+
 def _holds_data(row: list[str], columns: list[int]) -> bool:
-    return max(columns) < len(row) and 2 * sum(is_number(row[i]) for i in columns) > len(columns)
+    return max(columns) < len(row) and 2 * sum(_is_value(row[i]) for i in columns) > len(columns)
 
 
 def _find_header(lines: list[str], wanted: Sequence[str]) -> tuple[int, str, list[str]]:
@@ -103,7 +107,7 @@ def _to_width(row: list[str], width: int, delimiter: str) -> Row:
 
 def _remarks(rows: list[Row], used: list[int]) -> tuple[int, ...]:
     """Find units under the header and totals at the foot, which are part of the table but are no points."""
-    found = [0] if rows[1:] and not any(is_number(rows[0][i]) for i in used) else []
+    found = [0] if rows[1:] and not any(_is_value(rows[0][i]) for i in used) else []
     for index in range(len(rows) - 1, 0, -1):
         if not _SUMMARY.fullmatch(next(filter(None, map(str.strip, rows[index])))):
             break
@@ -180,11 +184,15 @@ class TextTable(Table):
     def numbers(self, names: Sequence[str]) -> FloatArray:
         columns = [self._without_remarks(self._position(name)) for name in names]
         try:
-            values, decimal = parse_columns(columns, self.style.delimiter, self._decimal)
+            dates = {i: days(cells, i) for i, cells in enumerate(columns) if any(map(is_date, cells[:100]))}
+            plain = [[""] * len(cells) if i in dates else cells for i, cells in enumerate(columns)]
+            values, decimal = parse_columns(plain, self.style.delimiter, self._decimal)
         except CellError as error:
             cell, label = columns[error.column][error.row][:40], self.labels(names)[error.column]
             raise ValueError(f"{cell!r} in column {label!r}, {self.where(error.row)}, {error}") from error
         self.style = self.style._replace(decimal=decimal)
+        for i, column in dates.items():
+            values[:, i] = column
         return values
 
     def where(self, row: int) -> str:

@@ -1,7 +1,8 @@
 """Users' coordinates and files as points in R^E, with what is known of their geometry."""
 
 from ._angles import Angles, LonLat
-from ._geometry import Geometry, PointError, Tangent
+from ._geometry import Geometry, PointError, Tangent, refuse_rows
+from ._product import Product
 from ._quaternions import Quaternions
 from ._resolve import as_geometry, restore_geometry
 from .mesh import (
@@ -24,10 +25,12 @@ __all__ = [
     "LonLat",
     "Mesh",
     "PointError",
+    "Product",
     "Quaternions",
     "Tangent",
     "as_geometry",
     "import_pyvista",
+    "refuse_rows",
     "require_readable",
     "restore_geometry",
 ]

@@ -62,7 +62,7 @@ class LonLat(_Angular):
         Whether the columns are in degrees or in radians.
     """
 
-    dim = 2
+    dim = n_columns = 2
 
     def _cos_sin(self, X: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
         """Check `X` and return the cosine and sine of its longitudes, then of its latitudes."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._util import BoolArray, FloatArray
+from .._util import BoolArray, FloatArray, IntArray
 
 State = Mapping[str, np.ndarray]
 
@@ -36,12 +36,15 @@ class Geometry:
     ----------
     dim : int or None
         Intrinsic dimension, or None if it has to be estimated.
+    n_columns : int or None
+        How many columns of ``X`` it takes, or None for any number.
     needs_connectivity : bool
         Whether `embed` looks points up on a mesh, which no literal network can do.
     """
 
     dim: int | None = None
     needs_connectivity: bool = False
+    n_columns: int | None = None
 
     def flatten(self, X: Any) -> Any:
         """Turn points in the space's own shape into rows. Anything else passes untouched."""
@@ -58,6 +61,10 @@ class Geometry:
     def n_coordinates(self, n_features: int) -> int:
         """Return the number E of columns that `embed` makes of `n_features`."""
         return n_features
+
+    def blocks(self, n_features: int) -> IntArray | None:
+        """Return the factor, (E,), of each embedded coordinate, if the factors have no common unit."""
+        return None
 
     def tangent(self, X: FloatArray) -> Tangent | None:
         """Return the tangent planes at `X`, or None if they have to be learned from the samples."""
@@ -81,15 +88,14 @@ class Geometry:
 
 
 class PointError(ValueError):
-    """Some points are not on the manifold. `index` is the row of the first."""
-
-    index = 0
+    """Some rows cannot be used. The message names each as "at index i", for file readers to reword."""
 
 
 def require_columns(X: FloatArray, count: int, owner: Geometry, meaning: str) -> None:
     """Refuse `X` unless it has the `count` columns that `owner` expects."""
     if X.shape[1] != count:
-        raise ValueError(f"{owner!r} needs {count} columns ({meaning}), but X has {X.shape[1]}.")
+        more = f" For further columns, use Product({owner!r}, {X.shape[1] - count})." * (X.shape[1] > count)
+        raise ValueError(f"{owner!r} needs {count} columns ({meaning}), but X has {X.shape[1]}.{more}")
 
 
 def refuse_rows(bad: BoolArray | np.bool_, X: FloatArray, finding: str, remedy: str) -> None:
@@ -97,8 +103,6 @@ def refuse_rows(bad: BoolArray | np.bool_, X: FloatArray, finding: str, remedy: 
     if bad.any():
         first = int(bad.argmax())
         values = ", ".join(f"{value:.8g}" for value in X[first, :9]) + (", ..." if X.shape[1] > 9 else "")
-        error = PointError(
+        raise PointError(
             f"{bad.sum()} of {len(X)} points {finding}; the first is ({values}), at index {first}. {remedy}"
         )
-        error.index = first
-        raise error

@@ -26,7 +26,7 @@ class Quaternions(Geometry):
     """
 
     scalar_first: bool = False
-    dim = 3
+    dim, n_columns = 3, 4
 
     def _unit(self, X: FloatArray) -> FloatArray:
         """Check `X` and return the normalised components x, y, z, w, of shape (4, n)."""

@@ -4,12 +4,13 @@ from typing import Any
 
 from ._angles import Angles, LonLat
 from ._geometry import Geometry, State
+from ._product import Column, Product
 from ._quaternions import Quaternions
 from ._space import Space
 from .mesh import Mesh
 
 _KINDS: dict[str, type[Geometry]] = {
-    kind.__name__: kind for kind in (Geometry, LonLat, Angles, Quaternions, Space, Mesh)
+    kind.__name__: kind for kind in (Geometry, LonLat, Angles, Quaternions, Space, Mesh, Column, Product)
 }
 
 
@@ -31,7 +32,8 @@ def as_geometry(manifold: Any) -> Geometry:
         )
     raise ValueError(
         f"manifold={manifold!r} is not a manifold. Pass None, a geomstats space, a trimesh.Trimesh, or one "
-        "of LonLat(), Angles(), Quaternions() and Mesh.load(path) from manifold_convres.manifolds."
+        "of LonLat(), Angles(), Quaternions(), Mesh.load(path) and Product(...) "
+        "from manifold_convres.manifolds."
     )
 
 

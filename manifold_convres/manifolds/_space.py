@@ -90,6 +90,7 @@ class Space(Geometry):
 
     def __init__(self, name: str, shape: tuple[int, ...], dim: int, factors: list[Flat]) -> None:
         self.name, self.shape, self.dim, self.factors = name, shape, dim, factors
+        self.n_columns = math.prod(shape)
         self._source: Any = None
 
     @classmethod

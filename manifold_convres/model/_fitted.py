@@ -8,8 +8,11 @@ import numpy as np
 from .._util import BoolArray, FloatArray, IntArray
 from ..manifolds import Geometry
 from ._error_bars import ErrorBars
+from ._link import Angle, Link
 from ._model import Model
 from ._sample_errors import SampleErrors
+
+_NORMAL_95 = 1.96
 
 
 @dataclass(frozen=True)
@@ -23,16 +26,20 @@ class Group:
 
 @dataclass(frozen=True)
 class Fitted:
-    """The geometry, its dimension, the embedded distinct sites, (n, D), and the function on them."""
+    """The geometry, its dimension, the embedded distinct sites, (n, D), and the function on them.
+
+    The groups give the outputs themselves, or else the latent values of a `link`.
+    """
 
     geometry: Geometry
     dim: int
     sites: FloatArray
     groups: list[Group]
+    link: Link | None = None
 
     @property
     def n_outputs(self) -> int:
-        return sum(len(group.outputs) for group in self.groups)
+        return sum(len(group.outputs) for group in self.groups) // (1 + isinstance(self.link, Angle))
 
     def constructed(self) -> "Fitted":
         """Return the fit without its trained levels."""
@@ -44,11 +51,29 @@ class Fitted:
         self, points: FloatArray, directions: FloatArray | None = None, n_jobs: int | None = 1
     ) -> FloatArray:
         """Return the jets of all outputs at embedded points, as `Model.jets` does."""
-        return self._gather(lambda group: group.model.jets(points, directions, n_jobs))
+        latent = self._gather(lambda group: group.model.jets(points, directions, n_jobs))
+        return self.link.jets(latent) if self.link else latent
 
     def variance(self, points: FloatArray, n_jobs: int | None) -> FloatArray:
-        """Return the variance, (n, k), of a new observation about the prediction."""
-        return self._gather(lambda group: group.error_bars.variance(points, n_jobs))
+        """Return the variance, (n, k), of a new observation about the prediction.
+
+        Through a link it is that of the narrowest normal distribution whose 95% interval holds the true one.
+        """
+        variance = self._gather(lambda group: group.error_bars.variance(points, n_jobs))
+        if not self.link:
+            return variance
+        latent = replace(self, link=None).jets(points, n_jobs=n_jobs)
+        values, (low, high) = (
+            self.link.jets(latent)[0],
+            self.link.interval(latent[0], _NORMAL_95 * variance**0.5),
+        )
+        return (np.maximum(high - values, values - low) / _NORMAL_95) ** 2
+
+    def interval(self, points: FloatArray, width: float, n_jobs: int | None) -> tuple[FloatArray, FloatArray]:
+        """Return the outputs, each (n, k), at `width` latent standard deviations below and above the mean."""
+        latent = replace(self, link=None)
+        means, spreads = latent.jets(points, n_jobs=n_jobs)[0], width * latent.variance(points, n_jobs) ** 0.5
+        return self.link.interval(means, spreads) if self.link else (means - spreads, means + spreads)
 
     def in_support(self, points: FloatArray, n_jobs: int | None) -> BoolArray:
         """Return whether the samples support every output at each point."""
@@ -70,6 +95,8 @@ class Fitted:
             or sorted(outputs) != list(range(len(outputs)))
         ):
             raise ValueError("its geometry, samples and outputs do not match")
+        if self.link:
+            self.link.check(len(outputs))
         for group in self.groups:
             group.model.check(D, len(group.outputs))
             group.error_bars.check(D, len(group.outputs))

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._util import FloatArray
 from ..estimators import Atlas, check_points
-from ..manifolds import Angles, Geometry, LonLat, Mesh, Quaternions
+from ..manifolds import Angles, Geometry, LonLat, Mesh, Product, Quaternions
 from ._flat import Line, Sheet
 from ._solid import Cloud, Direction, MeshView
 from ._view import View
@@ -104,6 +104,13 @@ def _coordinates(geometry: Geometry, embedded: FloatArray) -> FloatArray:
     if isinstance(geometry, Angles):
         cos, sin = np.split(embedded, 2, axis=1)
         return geometry.from_degrees(np.degrees(np.arctan2(sin, cos)))
+    if isinstance(geometry, Product):
+        factors, sizes = (
+            geometry.factors,
+            [f.n_coordinates(f.n_columns or f.dim or 0) for f in geometry.factors],
+        )
+        parts = np.split(embedded, np.cumsum(sizes)[:-1], axis=1)
+        return np.hstack([_coordinates(factor, part) for factor, part in zip(factors, parts, strict=True)])
     if isinstance(geometry, Quaternions):
         return Rotation.from_matrix(embedded.reshape(-1, 3, 3)).as_quat(scalar_first=geometry.scalar_first)
     return embedded[:, :3] if isinstance(geometry, Mesh) else embedded

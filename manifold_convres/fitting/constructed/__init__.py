@@ -2,6 +2,7 @@
 
 from ._construct import Construction, construct
 from ._options import Options
+from ._rates import learn_rates
 from ._retraction import learn_retraction
 
-__all__ = ["Construction", "Options", "construct", "learn_retraction"]
+__all__ = ["Construction", "Options", "construct", "learn_rates", "learn_retraction"]

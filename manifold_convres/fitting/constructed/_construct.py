@@ -21,6 +21,7 @@ from ...atlas import (
     evenly,
     level_sizes,
     members,
+    nearest,
     normaliser,
 )
 from ...model import Level, Model, Polynomials, blend
@@ -28,10 +29,10 @@ from .._gates import stacking_gates
 from .._samples import Samples
 from ._groups import learn_priors
 from ._levels import Fit, LevelSolver
-from ._mixture import Noise
 from ._options import Options
+from ._posterior import Noise
 from ._sizes import promising, select_size
-from ._targets import difficulty, rounding_variance, without_spikes
+from ._targets import difficulty, rounding_variance
 
 _THINNING = 40  # from one level for the far field to the next
 _FAR = 5  # radii of the cloud, at which the trend has faded to the mean
@@ -68,20 +69,17 @@ def construct(
     X, Y, weights = samples
     offset, scale = (Y.max(axis=0) + Y.min(axis=0)) / 2, np.ptp(Y, axis=0) / 2
     unit, origin = np.where(scale > 0, scale, 1), np.median(evenly(X, 1000), axis=0)
-    rounding, fits = rounding_variance(Y) / unit**2, []
-    samples, kept = without_spikes(Samples(X, (Y - offset) / unit, weights / weights.mean()))
-    for prior, outputs in learn_priors(Samples(*(array[kept] for array in samples)), rounding, options):
+    factor, known, fits = weights.mean() / row_weight, options.noise is not None, []
+    rounding = (rounding_variance(Y) if options.noise is None else options.noise**2 / factor) / unit**2
+    least = np.maximum(scatter / unit**2, rounding * factor**known)
+    samples = Samples(X, (Y - offset) / unit, weights / weights.mean())
+    for prior, outputs in learn_priors(samples, rounding, options):
         metric = prior.metric / np.linalg.svd(prior.metric)[1][-1] if np.ndim(prior.metric) else None
         prior = prior.in_metric(np.array(1.0) if metric is None else metric)
         model = Model([], offset[outputs], scale[outputs], origin, metric)
         tree = SampleTree.build(model.mapped(X))
         own = Samples(tree.X, samples.Y.take(outputs, axis=1)[tree.order], samples.weights[tree.order])
-        noise = Noise(
-            weights.mean() / row_weight,
-            np.maximum(scatter / unit**2, rounding)[outputs],
-            rounding[outputs],
-            own.Y.var(axis=0),
-        )
+        noise = Noise(factor, least[outputs], rounding[outputs], known, own.Y.var(axis=0))
         covers, chances = _covers(tree, options), difficulty(own.Y)
         finest = covers[len(covers) > 1]
         # Samples that stray from the finest charts' quadrics may be tracks or layers in a thicker domain.
@@ -132,6 +130,8 @@ def _fit_levels(solvers: list[LevelSolver]) -> tuple[list[Pair], FloatArray]:
                 levels, held_out = [found[0], *levels], found[1]
             else:
                 futile += 1
+    if top.options.noise == 0 and len(X) > 1:
+        levels.insert(0, _interpolating([*finer[1:], top][0]))
     return levels, held_out
 
 
@@ -150,6 +150,16 @@ def _refine(solver: LevelSolver, seeds: BoolArray, held_out: FloatArray) -> tupl
     if not (after < 0.98 * before).any():
         return None
     return _pair(patches.charts(SOFT_EDGE), gates, fit, np.flatnonzero(gates)), blended
+
+
+def _interpolating(solver: LevelSolver) -> Pair:
+    """Return a chart for each sample that holds no other, and whose polynomial passes through it."""
+    (X, Y, _), rows = solver.samples, np.arange(len(solver.samples.X), dtype=np.int32)
+    alone = nearest(solver.cover.tree, X, 2, np.full(len(X), -1.0))[0][:, 1]
+    patches = solver.cover.at(X)._replace(supports=alone.copy())
+    fit, charts = solver.fit(patches), patches.charts(SOFT_EDGE)
+    fit.means.coefficients[..., 0] += Y - fit.means.jets(charts, X, rows, rows, rows, None)[0]
+    return _pair(charts, np.ones(len(X)), fit)
 
 
 def _far_field(top: LevelSolver) -> list[Pair]:

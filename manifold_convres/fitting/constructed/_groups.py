@@ -11,6 +11,7 @@ from ._prior import Parameters, Prior
 from ._scoring import Scoring
 
 _MOST_PRIORS = 6
+_FULL = 6  # columns up to which the metric is a full matrix; beyond them it is a scale for each
 _UNITS = 6.0  # columns whose spreads differ by more than this factor are taken to have other units
 _SIGNIFICANT = 2.0  # standard errors by which a metric must lower the misses, over the parts of the cloud
 _TOLERANCE = 0.03  # nats a target, which is about that share of the error
@@ -19,21 +20,26 @@ _TOLERANCE = 0.03  # nats a target, which is about that share of the error
 def learn_priors(samples: Samples, rounding: FloatArray, options: Options) -> list[tuple[Prior, IntArray]]:
     """Return priors, each with its outputs. `rounding`, (k,), is the least noise variance of each output."""
     X, Y, weights = samples
-    D, (units, size) = X.shape[1], column_scales(X, _UNITS if options.bare and options.metric else np.inf)
+    D, blocks = X.shape[1], options.blocks if options.metric else None
+    units, size = column_scales(
+        X, 1 if blocks is not None else _UNITS if options.bare and options.metric else np.inf, blocks
+    )
     scales, spreads = Scales(X * (units / size), Y, weights), Y.std(axis=0) + 1e-150
-    # Among many columns, a scale for each makes sense only if they are variables of their own.
-    anisotropic = options.metric and (1 < D <= 6 or 1 < D <= min(2 * options.dim, 20))
-
+    changes = _metric_changes(D, options.dim, blocks) if options.metric else np.zeros((0, 0, 0))
     # Columns that had to be stretched have no common unit, and so neither a shape nor a natural metric.
     guessed, some = bool(np.ptp(units)), evenly(scales.X, 1000) - scales.X.mean(axis=0)
-    curved = anisotropic and not guessed and options.dim < np.linalg.matrix_rank(some, rtol=0.1)
+    curved = len(changes) > 0 and not guessed and options.dim < np.linalg.matrix_rank(some, rtol=0.1)
+    # More scales gain more by chance.
+    significant = _SIGNIFICANT / (1 + guessed) * max(1, D / _FULL) * (blocks is None)
 
     def learn(outputs: IntArray) -> Prior:
         if options.graph:  # in the surrounding space that is a plane, which says nothing of a chart
             return Prior(np.log(Parameters(1e-6, 1, 1e-30, 1e-30, 10, 1, 1, 0.5)), np.array(1.0))
         least = (rounding / spreads**2)[outputs].min(initial=1.0)
-        scoring = Scoring(scales, Y[:, outputs] / spreads[outputs], least, options.n_jobs, curved)
-        return scoring.run(anisotropic, _SIGNIFICANT / (1 + guessed))
+        scoring = Scoring(
+            scales, Y[:, outputs] / spreads[outputs], least, options.n_jobs, curved, options.noise is not None
+        )
+        return scoring.run(changes, significant)
 
     varying, design = np.flatnonzero(np.ptp(Y, axis=0)), scales.design
     if options.shared or options.graph or len(varying) < 2 or len(design.rows) < 10:
@@ -54,6 +60,18 @@ def learn_priors(samples: Samples, rounding: FloatArray, options: Options) -> li
         return prior._replace(metric=np.dot(np.diag(units / size), prior.metric))
 
     return [(in_columns(priors[i]), np.flatnonzero(best == i)) for i in dict.fromkeys(best.tolist())]
+
+
+def _metric_changes(D: int, dim: int, blocks: IntArray | None) -> FloatArray:
+    """Return the symmetric matrices, (count, D, D), along which the log of the metric may change."""
+    # Among many columns, a scale for each makes sense only if they are variables of their own.
+    if not 1 < D <= (20 if blocks is not None else np.clip(2 * dim, _FULL, 20)):
+        return np.zeros((0, 0, 0))
+    if blocks is not None or D > _FULL:
+        blocks = np.arange(D) if blocks is None else blocks
+        return (np.unique(blocks)[:, None, None] == blocks) * np.eye(D)
+    entries = np.eye(D * D).reshape(D, D, D, D)[np.tril_indices(D)]
+    return np.maximum(entries, entries.mT)
 
 
 def _losses(prior: Prior, design: Design, Y: FloatArray, n_jobs: int | None) -> FloatArray:

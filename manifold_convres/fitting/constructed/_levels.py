@@ -13,9 +13,10 @@ from ...atlas import FINEST, Cover, Patches, evenly, graded, members
 from ...model import Polynomials
 from .._samples import Samples
 from ._basis import LINEAR_LIMIT, UNUSED, Basis, basis
-from ._mixture import Mixture, Noise, choose_mixture
+from ._mixture import Mixture, choose_mixture
 from ._observations import Block
 from ._options import Options
+from ._posterior import Noise
 from ._prior import Prior
 from ._solve import solve
 

@@ -77,6 +77,22 @@ class Scales:
         """Return the design for distances in `X @ metric`."""
         return self._design(SampleTree.build(self.X @ metric))
 
+    def evened(self, groups: FloatArray) -> tuple[FloatArray, Design] | None:
+        """Return a metric in which near samples lie alike along all columns, and its design, unless they do.
+
+        Each row of `groups` that is not zero marks columns that are scaled together.
+        """
+        groups, logs, design = groups[groups.any(axis=1)], np.zeros(self.X.shape[1]), self.design
+        for _ in range(4):
+            finest = design.offsets[-len(design.rows) // 4 :, 1 : 2 + len(logs)] * np.exp(logs)
+            squares = groups @ np.median((finest**2).mean(axis=1), axis=0) / groups.sum(axis=1)
+            wanted = groups.T @ np.log(np.maximum(squares / (squares.max() + 1e-300), 1e-2)) / 2
+            if np.ptp(wanted[np.ptp(self.X, axis=0) > 0]) < 1.5:
+                break
+            logs -= wanted.mean() - wanted
+            design = self.design_in(np.diag(np.exp(logs)))
+        return (np.diag(np.exp(logs)), design) if logs.any() else None
+
     def sum_by_part(self, design: Design, values: FloatArray) -> FloatArray:
         """Add up a value of each target over compact parts of the cloud with equally many samples."""
         return np.bincount(self._parts[design.rows[:, 0]], values, _PARTS).astype(float)

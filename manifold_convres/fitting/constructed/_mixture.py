@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._util import FloatArray, IntArray, kernel, on_threads
 from ._observations import Block, observe
-from ._posterior import Variograms, covariances, losses
+from ._posterior import Noise, Variograms, covariances, losses
 from ._prior import Prior
 from ._variogram import locate, look_up, tabulate
 
@@ -42,15 +42,6 @@ class Variant(NamedTuple):
 _PRIOR, _PLANE = Variant(0, 0), Variant(14, 6)
 # For a gap where the function is far quieter than elsewhere: join its edges, and ignore the rest.
 _QUIET = Variant(14, -2, doubt=1000.0)
-
-
-class Noise(NamedTuple):
-    """What is known of the noise without a fit."""
-
-    factor: float  # the variance of a new observation, over that of a sample of weight one
-    least: FloatArray  # (k,): a lower bound on that variance
-    rounding: FloatArray  # (k,): the part of it that every sample has
-    total: FloatArray  # (k,): the variance of the targets, signal included
 
 
 class Components(NamedTuple):
@@ -104,13 +95,14 @@ def choose_mixture(
             ridges[0],
         )
 
-    ridges = np.r_[max(prior.parameters.noise / at_size(_PRIOR), _RIDGES[0]), _RIDGES]
+    exact = noise.known and not noise.rounding.any()
+    ridges = np.r_[max(prior.parameters.noise / at_size(_PRIOR), _RIDGES[0]), _RIDGES[: 1 if exact else None]]
     loss = np.empty((sum(len(block.widths) for block in probes) * len(noise.least), 0))
     tried: list[Variant] = []
     new = [_PLANE, *(start.variants if start else [_PRIOR])]
     while new := [v for v in dict.fromkeys(new) if v not in tried][: min(4, _MOST_TRIED - len(tried))]:
         found, tried = variograms(new), tried + new
-        scores = on_threads(_score, [(block, found, ridges, noise.rounding) for block in probes], n_jobs)
+        scores = on_threads(_score, [(block, found, ridges, noise) for block in probes], n_jobs)
         loss = np.hstack([loss, np.concatenate(scores).reshape(len(loss), -1)])
         # A few probes cannot overrule the prior, which was learned from every scale.
         distance = np.linalg.norm(tried, axis=1).clip(max=3)[:, None] + np.abs(
@@ -145,13 +137,13 @@ def choose_mixture(
 
 
 @kernel
-def _score(block: Block, variograms: Variograms, ridges: FloatArray, rounding: FloatArray) -> FloatArray:
+def _score(block: Block, variograms: Variograms, ridges: FloatArray, noise: Noise) -> FloatArray:
     """Return the loss, (C, k, V, ridges), of each chart's observations."""
-    scores = np.empty((len(block.widths), len(rounding), len(variograms.tables), len(ridges)))
+    scores = np.empty((len(block.widths), len(noise.least), len(variograms.tables), len(ridges)))
     for chart in range(len(scores)):
         seen = observe(block, chart)
         for v in range(len(variograms.tables)):
-            found = losses(seen, covariances(seen, variograms, v, False)[0], ridges, rounding)
+            found = losses(seen, covariances(seen, variograms, v, False)[0], ridges, noise)
             for output, r in np.ndindex(found.shape):
                 scores[chart, output, v, r] = found[output, r]
     return scores

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ..._util import IntArray
 from ...model import MAX_DEGREE
 
 
@@ -14,6 +15,8 @@ class Options:
     radius: float | None = None
     bare: bool = False  # nothing is known of the manifold, nor whether the columns share a unit
     metric: bool = False  # a metric may be learned
+    blocks: IntArray | None = None  # (D,): the factor of each coordinate; the metric then only scales those
+    noise: float | None = None  # its standard deviation in a row of mean weight, if known
     graph: bool = False  # the outputs are the points themselves, as a graph over each tangent plane
     shared: bool = False  # all outputs get one prior
     n_jobs: int | None = None

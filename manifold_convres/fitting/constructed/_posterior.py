@@ -28,6 +28,16 @@ class Variograms(NamedTuple):
     outer_noise: float  # outer samples are not smoothed by near neighbours, so they keep the prior's noise
 
 
+class Noise(NamedTuple):
+    """What is known of the noise without a fit."""
+
+    factor: float  # the variance of a new observation, over that of a sample of weight one
+    least: FloatArray  # (k,): a lower bound on that variance
+    rounding: FloatArray  # (k,): the part of it that every sample has
+    known: bool  # whether the samples have that and no more
+    total: FloatArray  # (k,): the variance of the targets, signal included
+
+
 class Posterior(NamedTuple):
     """Of one chart, at its nodes and its `H` held samples. Variances are for unit amplitude."""
 
@@ -96,14 +106,14 @@ def covariances(seen: Observations, variograms: Variograms, which: int, nodes: b
 
 
 @kernel
-def _loss(misfit: float, log_det: float, count: float, least: float) -> float:
+def _loss(misfit: float, log_det: float, count: float, least: float, known: bool) -> float:
     """Return minus the log likelihood at the best amplitude from `least` up; halved, as no prior is right."""
-    amplitude = max(misfit / max(count, 1.0), least, 1e-200)
+    amplitude = least if known and least else max(misfit / max(count, 1.0), least, 1e-200)
     return (count * np.log(amplitude) + misfit / amplitude + log_det) / 4
 
 
 @kernel
-def losses(seen: Observations, K: FloatArray, ridges: FloatArray, rounding: FloatArray) -> FloatArray:
+def losses(seen: Observations, K: FloatArray, ridges: FloatArray, noise: Noise) -> FloatArray:
     """Return the loss, (k, ridges), of the observations. One reduction of K serves all the ridges."""
     for i in range(len(K)):
         K[i, i] *= 1 + 20 * JITTER
@@ -132,14 +142,18 @@ def losses(seen: Observations, K: FloatArray, ridges: FloatArray, rounding: Floa
         for output in range(k):
             misfit = max(squares[output, r] - with_one[output, r] ** 2 / squares[k, r], 0.0)
             loss = _loss(
-                misfit + seen.rest[output] / ridges[r], log_det, count - 1, rounding[output] / ridges[r]
+                misfit + seen.rest[output] / ridges[r],
+                log_det,
+                count - 1,
+                noise.rounding[output] / ridges[r],
+                noise.known,
             )
             out[output, r] = loss if np.isfinite(loss) else 1e30
     return out
 
 
 @kernel
-def factorise(seen: Observations, K: FloatArray, ridge: float, rounding: FloatArray) -> Arrays:
+def factorise(seen: Observations, K: FloatArray, ridge: float, noise: Noise) -> Arrays:
     """Return the factor L of K + ridge, L^-1 times the values, and each output's loss."""
     L, R, k, count = lapack.factor(K, ridge), seen.n_remote, len(seen.rest), seen.n_own + seen.n_outer
     white, losses = seen.values.copy(), np.empty(k)
@@ -156,7 +170,7 @@ def factorise(seen: Observations, K: FloatArray, ridge: float, rounding: FloatAr
         misfit = dot(white, output, white, output) - dot(white, output, white, k) ** 2 / ones
         remote = max(remote - along**2 / remote_ones, 0.0)
         near = max(misfit - remote, 0.0) + seen.rest[output] / ridge
-        losses[output] = _loss(near, log_det, count - max(R, 1), rounding[output] / ridge)
+        losses[output] = _loss(near, log_det, count - max(R, 1), noise.rounding[output] / ridge, noise.known)
     return L, white, losses
 
 

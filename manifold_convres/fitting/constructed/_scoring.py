@@ -8,7 +8,6 @@ from ..._util import FloatArray
 from ._misses import Design, Misses, Scales
 from ._prior import HIGHEST, LOWEST, MEDIANS, SPREADS, VARIANCES, Prior
 
-_FULL = 6  # columns up to which the metric is a full matrix; beyond them it is a scale for each
 # The log of the metric has a Student t prior: mostly near zero, yet free to be large where the data insist.
 _METRIC_SPREAD, _METRIC_FREEDOM = 0.6, 2
 _BENDING = (
@@ -27,11 +26,12 @@ class Scoring:
     rounding: float  # the least noise
     n_jobs: int | None
     curved: bool  # whether the cloud spreads in more directions than it has dimensions
+    known: bool = False  # whether the noise is known to be no more than that
     floor: float = _PRECISION
 
-    def run(self, anisotropic: bool, significant: float) -> Prior:
-        """Return the best prior. It has a metric only if `anisotropic`, and if the gain is `significant`."""
-        design = self.scales.design
+    def run(self, changes: FloatArray, significant: float) -> Prior:
+        """Return the best prior. Its log metric moves along `changes` only if the gain is `significant`."""
+        design, anisotropic = self.scales.design, len(changes) > 0
         start = Prior(MEDIANS, np.eye(self.scales.X.shape[1]) if anisotropic else np.array(1.0))
         if len(design.rows) < 2 or not self.Y.size:
             return start
@@ -47,22 +47,26 @@ class Scoring:
         few = design.take(slice(None, None, 1 + len(design.rows) // 250))
         starts = [self._rescaled(start._replace(logs=np.log(guess)), few, False) for guess in guesses]
         best = np.argmin([self._loss(misses) for misses in starts])
-        plain = self._descend(self._rescaled(starts[best].prior, design), False)
+        plain = self._descend(self._rescaled(starts[best].prior, design), changes[:0])
         price = (
             self.curved * _BENDING / np.sqrt(np.mean(plain.errors[-len(design.rows) // 4 :] ** 2) + 1e-300)
         )
         if not anisotropic or price > 0.4:
             return plain.prior
-        found = [self._with_metric(plain)]
+        found = [self._with_metric(plain, changes)]
         # A short length may only stand in for an anisotropy, which the search finds from a long one.
         if best > 1 and not self.curved and _distortion(plain.prior, found[0].prior) < 1.5:
-            found.append(self._with_metric(self._rescaled(starts[0].prior, design)))
+            found.append(self._with_metric(self._rescaled(starts[0].prior, design), changes))
+        # Where samples are dense along one column, as in time, no design ever holds neighbours across it.
+        if not self.curved and (even := self.scales.evened(changes.diagonal(0, 1, 2))):
+            start = plain.prior._replace(metric=even[0])
+            found.append(self._with_metric(self._rescaled(start, even[1]), changes))
         return self._clearly_best([plain, *found], price, significant)
 
-    def _with_metric(self, misses: Misses) -> Misses:
+    def _with_metric(self, misses: Misses, changes: FloatArray) -> Misses:
         """Learn the metric too. Which samples are near depends on it, so the design follows it."""
         for _ in range(7):
-            before, misses = misses, self._descend(misses, True)
+            before, misses = misses, self._descend(misses, changes)
             if _distortion(before.prior, misses.prior) < 2:
                 break
             misses = self._rescaled(misses.prior, self.scales.design_in(misses.prior.metric))
@@ -77,8 +81,7 @@ class Scoring:
             sums = sums + [self.scales.sum_by_part(design, weights * misses.errors**2) for misses in each]
         logs = np.log(sums + 0.3 * sums[0].mean() + 1e-300)  # a quiet part says little
         gains = logs[0] - logs[1:] - price
-        needed = significant * max(1, self.scales.X.shape[1] / _FULL)  # more scales gain more by chance
-        totals = gains.sum(axis=1) * (gains.sum(axis=1) > needed * np.linalg.norm(gains, axis=1))
+        totals = gains.sum(axis=1) * (gains.sum(axis=1) > significant * np.linalg.norm(gains, axis=1))
         return rivals[totals.argmax() + 1 if totals.any() else 0].prior
 
     def _loss(self, misses: Misses) -> float:
@@ -88,19 +91,23 @@ class Scoring:
     def _rescaled(self, prior: Prior, design: Design, derivatives: bool = True) -> Misses:
         """Return the misses of `prior` at its best amplitude."""
         y = self.Y[design.rows, np.arange(len(design.rows))[:, None] % self.Y.shape[1]]
+        if self.known:
+            prior = prior._replace(logs=np.r_[np.log(self.rounding + 1e-30), prior.logs[1:]])
         misses = design.krige(prior, y, derivatives, self.n_jobs)
         v, least = misses.variances, max(self.rounding / prior.parameters.noise, 1e-25)
         amplitude = self.floor / _PRECISION / v.mean()
+        if self.known and self.rounding:
+            return misses
         for _ in range(5):
             weights = design.shares * (v / (v + self.floor / amplitude)) ** 2
             amplitude = max(weights @ (misses.errors**2 / v) / weights.sum(), least)
         prior = prior._replace(logs=prior.logs + np.log(amplitude) * VARIANCES)
         return misses._replace(prior=prior, variances=amplitude * v)
 
-    def _descend(self, start: Misses, metric: bool) -> Misses:
+    def _descend(self, start: Misses, free: FloatArray) -> Misses:
         """Take Levenberg-Marquardt steps, until they gain little or the metric has outrun the design."""
-        misses, damping, free = start, 0.3, _free_entries(start.prior, metric)
-        lowest, w = np.r_[np.log(self.rounding + 1e-30), LOWEST[1:]], start.design.shares
+        misses, damping, w, limits = start, 0.3, start.design.shares, np.array([LOWEST, HIGHEST])
+        limits[: 1 + self.known, 0] = np.log(self.rounding + 1e-30)
         for _ in range(25):
             prior, e, v = misses.prior, misses.errors, misses.variances
             self.floor = min(self.floor, _PRECISION * float(np.mean(e * e)) + 1e-30)
@@ -108,19 +115,22 @@ class Scoring:
             of_miss, of_variance = J[:, 0] / np.sqrt(total)[:, None], J[:, 1] * (v / total)[:, None]
             squares = (e * e + self.floor) / total
             # Where a few misses dominate, the likelihood knows less than it claims (a sandwich correction).
-            trust = min(1, 2 * np.mean((v / total) ** 2) / (np.var(squares) + 1e-300))
+            trust = max(0.1, min(1, 2 * np.mean((v / total) ** 2) / (np.var(squares) + 1e-300)))
             penalty, gradient, stiffness = _penalty(prior, free)
             gradient += trust * (w * e / np.sqrt(total) @ of_miss + w * (1 - squares) @ of_variance / 2)
             information = trust * (of_miss.T * w @ of_miss + of_variance.T * w @ of_variance / 2)
-            at_limit = np.where(gradient[:8] > 0, prior.logs <= lowest + 0.05, prior.logs >= HIGHEST)
+            at_limit = np.where(
+                gradient[:8] > 0, prior.logs <= limits[0] + 0.05, prior.logs >= limits[1] - 1e-9
+            )
             stiffness[:8] += 1e12 * at_limit
             information += np.diag(stiffness + 1e-12 * information.diagonal())
-            gain, now, enough = 0.0, trust * self._loss(misses) + penalty, 0.3 + 1e-3 * trust * len(e)
+            gain, now = 0.0, trust * self._loss(misses) + penalty
+            enough = (0.3 + 1e-3 * trust * len(e)) * (0.2 if len(free) else 1)  # a metric creeps
             for _ in range(5):
                 step = -np.linalg.solve(information + damping * np.eye(len(gradient)), gradient)
                 if -step @ gradient < enough:
                     break
-                moved = _moved(prior, step, free, lowest, _FOLDING if self.curved else np.inf)
+                moved = _moved(prior, step, free, limits, _FOLDING if self.curved else np.inf)
                 trial = self._rescaled(moved, start.design)
                 if (gain := now - trust * self._loss(trial) - _penalty(trial.prior, free)[0]) > 0:
                     misses, damping = trial, damping / 3
@@ -131,45 +141,36 @@ class Scoring:
         return misses
 
 
-def _free_entries(prior: Prior, metric: bool) -> np.ndarray:
-    """Return the rows and columns, (2, entries), at which the log of the metric may change."""
-    D = len(prior.metric) if metric else 0
-    return np.array(np.tril_indices(D) if D <= _FULL else np.diag_indices(D))
-
-
-def _jacobian(misses: Misses, free: np.ndarray) -> FloatArray:
+def _jacobian(misses: Misses, free: FloatArray) -> FloatArray:
     """Return derivatives, as in `Misses`, in the parameters and in a metric of fixed volume."""
-    (row, column), by_tables, by_metric = free, misses.by_tables, misses.by_metric
-    by_distance = by_tables[..., -1:]
-    by_volume = (row == column) * by_distance / max(by_metric.shape[2], 1)
-    by_entry = by_metric[:, :, row, column] * (1 + (row != column)) - by_volume
+    by_tables, by_distance, D = misses.by_tables, misses.by_tables[..., -1:], free.shape[1]
+    by_entry = np.tensordot(misses.by_metric[..., :D, :D], free * (2 - np.eye(D)), ((2, 3), (1, 2)))
+    by_entry -= by_distance * free.trace(0, 1, 2) / max(D, 1)
     # The first length is the unit of distance, and the other components do not follow it.
     by_length = -by_distance - by_tables[..., -2:-1] + 2 * by_tables[..., 3:4]
     return np.concatenate([by_tables[..., :-1], by_length, by_entry], axis=2)
 
 
-def _penalty(prior: Prior, free: np.ndarray) -> tuple[float, FloatArray, FloatArray]:
+def _penalty(prior: Prior, free: FloatArray) -> tuple[float, FloatArray, FloatArray]:
     """Return minus the log density of the parameters, its gradient, and its curvature."""
-    metric, (row, column) = np.atleast_2d(prior.metric), free
+    metric, D = np.atleast_2d(prior.metric), free.shape[1]
     squares, axes = np.linalg.eigh(metric.T @ metric)
     log, z = (axes * np.log(squares.clip(1e-300)) / 2) @ axes.T, (prior.logs - MEDIANS) / SPREADS
-    size, count = (log * log).sum() / _METRIC_SPREAD**2, _METRIC_FREEDOM + len(row)
-    of_metric = (1 + (row != column)) * count / (_METRIC_FREEDOM + size) / _METRIC_SPREAD**2
-    stiffness = np.r_[SPREADS**-2.0, of_metric]
-    gradient = stiffness * np.r_[prior.logs - MEDIANS, log[row, column]]
+    size, count = (log * log).sum() / _METRIC_SPREAD**2, _METRIC_FREEDOM + len(free)
+    pull = count / (_METRIC_FREEDOM + size) / _METRIC_SPREAD**2
+    gradient = np.r_[z / SPREADS, pull * (free * log[:D, :D]).sum(axis=(1, 2))]
+    stiffness = np.r_[SPREADS**-2.0, pull * free.sum(axis=(1, 2))]
     return (z @ z + count * np.log1p(size / _METRIC_FREEDOM)) / 2, gradient, stiffness
 
 
-def _moved(prior: Prior, step: FloatArray, free: np.ndarray, lowest: FloatArray, limit: float) -> Prior:
-    """Take a step that changes no length, smoothness or scale by over a factor e. `limit` caps distortion."""
+def _moved(prior: Prior, step: FloatArray, free: FloatArray, limits: FloatArray, cap: float) -> Prior:
+    """Take a step that changes no length, smoothness or scale by over a factor e. `cap` limits distortion."""
     step, metric = step / max(1, np.abs(step[VARIANCES.sum() :]).max()), prior.metric
     if free.size:
-        log = np.zeros(metric.shape)
-        log[*free] = step[8:]
-        values, axes = np.linalg.eigh(log)
+        values, axes = np.linalg.eigh(np.tensordot(step[8:], free, 1))
         left, scales, right = np.linalg.svd(metric @ (axes * np.exp(values - values.mean())) @ axes.T)
-        metric = left * scales ** min(1, np.log(limit) / np.log(scales[0] / scales[-1] + 1e-9)) @ right
-    return Prior(np.clip(prior.logs + step[:8].clip(-4, 4), lowest, HIGHEST), metric)
+        metric = left * scales ** min(1, np.log(cap) / np.log(scales[0] / scales[-1] + 1e-9)) @ right
+    return Prior(np.clip(prior.logs + step[:8].clip(-4, 4), *limits), metric)
 
 
 def _distortion(one: Prior, other: Prior) -> float:

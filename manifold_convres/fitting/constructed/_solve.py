@@ -3,9 +3,9 @@
 import numpy as np
 
 from ..._util import FloatArray, IntArray, kernel, lapack
-from ._mixture import Components, Noise
+from ._mixture import Components
 from ._observations import Block, Observations, observe
-from ._posterior import Posterior, condition, covariances, factorise
+from ._posterior import Noise, Posterior, condition, covariances, factorise
 
 _UNTESTED = 20.0  # nats against a variant in a chart whose `sparsity` is one
 _SPARSE = 0.04  # the `sparsity` that random samples reach by chance
@@ -82,7 +82,7 @@ def _average(
     for i in range(1, len(tried)):
         same = which[tried[i]] == which[tried[i - 1]]
         matrices.append(matrices[-1] if same else covariances(seen, variograms, which[tried[i]], True))
-    factors = [factorise(seen, matrices[i][0], ridges[c], noise.rounding) for i, c in enumerate(tried)]
+    factors = [factorise(seen, matrices[i][0], ridges[c], noise) for i, c in enumerate(tried)]
     weights = np.zeros((len(odds), k))
     for output in range(k):
         scores = [odds[c] - factors[i][2][output] for i, c in enumerate(tried)]

@@ -1,11 +1,10 @@
-"""What the targets say of their own errors before any fit: rounding, and lone absurd values."""
+"""What the targets say before any fit: their rounding, and where they are hard to predict."""
 
 import numpy as np
 from scipy.ndimage import median_filter
 
-from ..._util import BoolArray, FloatArray
-from ...atlas import Neighbours, evenly
-from .._samples import Samples
+from ..._util import FloatArray
+from ...atlas import evenly
 
 
 def rounding_variance(Y: FloatArray) -> FloatArray:
@@ -19,20 +18,6 @@ def rounding_variance(Y: FloatArray) -> FloatArray:
     # Two or three values are classes or plateaus, and a lattice without ties is a ramp.
     rounded = on_lattice & ((steps > 0).sum(axis=0) >= 3) & ((steps == 0).sum(axis=0) > 0.2 * len(steps))
     return np.where(rounded, step, 0) ** 2 / 12
-
-
-def without_spikes(samples: Samples) -> tuple[Samples, BoolArray | slice]:
-    """Take the weight from lone targets far beyond the bulk. Also return the rows that keep theirs."""
-    X, Y, weights = samples
-    low, high = np.quantile(Y[:: 1 + len(Y) // 5000], [0.02, 0.98], axis=0)
-    excess = np.abs(Y - (low + high) / 2) / np.where(high > low, high - low, np.inf)
-    if not len(far := np.flatnonzero((excess > 10).any(axis=1))):
-        return samples, slice(None)
-    around = Neighbours(X).nearest(X[far], min(5, len(X)))[1]
-    lone = ((excess[far] > 10) & (np.median(excess[around], axis=1) < 1)).any(axis=1)
-    weights = weights.copy()
-    weights[far[lone]] *= 1e-30
-    return Samples(X, Y, weights), weights == samples.weights
 
 
 def difficulty(Y: FloatArray) -> FloatArray:

@@ -53,7 +53,7 @@ class Mesh(Geometry):
         Whether the faces bound a volume mesh. If so, samples inside it are fitted as a cloud in space.
     """
 
-    dim = 2
+    dim, n_columns = 2, 3
     needs_connectivity = True
 
     def __init__(

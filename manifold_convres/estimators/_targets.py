@@ -1,0 +1,145 @@
+"""From a regressor's targets to what its charts fit: missing cells, outliers and the link."""
+
+from functools import cache
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._util import BoolArray, FloatArray, IntArray, serial_blas
+from ..atlas import distinct_sites
+from ..fitting import choose_angle, choose_warp, find_bounds, find_outliers
+from ..manifolds import Geometry, PointError, refuse_rows
+from ..model import Angle, Link
+from ._validation import check_weights
+
+
+class Targets(NamedTuple):
+    """The `n` rows that have any weight. A cell without weight is NaN."""
+
+    X: FloatArray
+    Y: FloatArray  # (n, k), or a vector's embedded components
+    weights: FloatArray  # (n, k), or (n, 1) for all outputs
+    link: Link | None
+    outliers: IntArray  # among the user's rows
+
+    def latent(self, noise: float | None) -> tuple[FloatArray, FloatArray, float | None]:
+        """Return the values that the charts fit, their weights, and the `noise` in their unit."""
+        if not isinstance(self.link, Angle):
+            return self.link.latent(self.Y) if self.link else self.Y, self.weights, noise
+        weights = np.tile(self.weights, min(self.weights.shape[1], 2))
+        return self.link.latent(self.Y), weights, noise and noise * 2 * np.pi / self.link.period
+
+    def rmse(self, held_out: FloatArray) -> FloatArray:
+        """Return the error, (k,), of `held_out` latent values."""
+        values = self.link.jets(np.nan_to_num(held_out)[None])[0] if self.link else held_out
+        misses = self.link.difference(self.Y, values) if self.link else self.Y - values
+        return np.sqrt(np.nansum(self.weights * misses**2, axis=0) / self.weights.sum(axis=0))
+
+
+@serial_blas()
+def prepare(regressor: Any, geometry: Geometry, X: FloatArray, Y: FloatArray, sample_weight: Any) -> Targets:
+    """Return the targets `Y`, (n, k), as the parameters of `regressor` describe them."""
+    _check_parameters(regressor)
+    period, noise, vectors = regressor.period, regressor.noise, regressor.vector_field
+    weights = check_weights(sample_weight, len(X), None if vectors else Y.shape[1]).reshape(len(X), -1)
+    weights = _without(weights, np.isnan(Y), vectors)
+    measured: Any = weights.any(axis=1)
+    points = cache(lambda: _embedded(geometry, X, measured))
+    outliers = find_outliers(points, Y, (weights > 0) & (noise != 0))
+    if period:  # no angle is far from the others, but a code is turns away
+        outliers &= np.abs(Y) > 2 * period
+    weights = _without(weights, outliers, vectors)
+    Y = Y if weights.all() else np.where(weights > 0, Y, np.nan)
+    link: Link | None = choose_angle(Y, period) if period else None
+    if not (period or vectors):
+        bounds = find_bounds(Y) if _is_auto(regressor.bounds) else _check_bounds(regressor.bounds, Y)
+        link = choose_warp(points, Y, weights, bounds, bool(noise), regressor.n_jobs)
+    if noise == 0:
+        _check_single_valued(points(), link.latent(Y) if link else Y)
+    if not (used := weights.any(axis=1)).all():
+        X, Y, weights = X[used], Y[used], weights[used]
+    Y = _as_ambient(geometry, X, Y) if vectors else Y
+    return Targets(X, Y, weights, link, np.flatnonzero(outliers.any(axis=1)))
+
+
+def _is_auto(bounds: Any) -> bool:
+    return isinstance(bounds, str) and bounds == "auto"
+
+
+def _check_parameters(regressor: Any) -> None:
+    period, noise, bounds = regressor.period, regressor.noise, regressor.bounds
+    if not (period is None or (isinstance(period, Real) and 0 < float(period) < np.inf)):
+        raise ValueError(f"period must be a positive, finite number or None, not {period!r}.")
+    if not (noise is None or (isinstance(noise, Real) and 0 <= float(noise) < np.inf)):
+        raise ValueError(f"noise must be a finite number from zero up, or None, not {noise!r}.")
+    if noise == 0 and regressor.solver == "train":
+        raise ValueError("Trained charts cannot reproduce the samples. Drop noise=0 or solver='train'.")
+    if bool(period) + bool(regressor.vector_field) + (bounds is not None and not _is_auto(bounds)) > 1:
+        raise ValueError("bounds, period and vector_field describe different targets. Give only one.")
+
+
+def _check_bounds(bounds: Any, Y: FloatArray) -> FloatArray:
+    """Return lower and upper bounds, (2, k), that hold every target of `Y`, (n, k), that is not NaN."""
+    try:
+        low, high = (None, None) if bounds is None else bounds
+        ends = np.array([np.broadcast_to(np.array(end, float), Y.shape[1]) for end in (low, high)])
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"bounds must be 'auto', None or (low, high), with a number, None or one for each of the "
+            f"{Y.shape[1]} outputs at either end; not {bounds!r}."
+        ) from error
+    ends = np.where(np.isnan(ends), [[-np.inf], [np.inf]], ends)
+    if not (ends[0] < ends[1]).all():
+        raise ValueError(f"bounds={bounds!r} leaves no room: low must be less than high.")
+    outside = ((ends[0] > Y) | (ends[1] < Y)).any(axis=1)
+    refuse_rows(
+        outside, Y, f"have a target outside bounds={bounds!r}", "Widen the bounds, or drop those rows."
+    )
+    return ends
+
+
+def _check_single_valued(points: FloatArray, Y: FloatArray) -> None:
+    """Refuse two values at one site, which no function can reproduce. NaN is no value."""
+    for column in Y.T:
+        rows = np.flatnonzero(~np.isnan(column))
+        first, site = distinct_sites(points[rows])
+        differs = np.abs(column[rows] - column[rows[first[site]]]) > 1e-7 * np.abs(column[rows]).max()
+        if differs.any():
+            one, other = sorted(rows[[at := differs.argmax(), first[site[at]]]])
+            raise PointError(
+                f"noise=0 cannot reproduce two values at one site, but the rows at index {one} and at index "
+                f"{other} differ. Average the values at each site, or leave noise as None.",
+            )
+
+
+def _without(weights: FloatArray, cells: BoolArray, vectors: bool) -> FloatArray:
+    """Take the weight from some `cells`, (n, k). A vector is whole or missing."""
+    if cells.any():
+        weights = weights * ~(cells.any(axis=1, keepdims=True) if vectors else cells)
+    if not weights.any(axis=0).all():
+        raise ValueError(f"Column {weights.any(axis=0).argmin()} of y has no value with a positive weight.")
+    return weights
+
+
+def _embedded(geometry: Geometry, X: FloatArray, used: BoolArray) -> FloatArray:
+    """Embed the `used` rows. The others may lie off the manifold, and get zeros."""
+    some = geometry.candidates(X[used])[0].embed(X[used])
+    points = np.zeros((len(X), some.shape[1]))
+    points[used] = some
+    return points
+
+
+def _as_ambient(geometry: Geometry, X: FloatArray, vectors: FloatArray) -> FloatArray:
+    """Embedded components, unlike east and north, vary smoothly over a pole."""
+    tangent = geometry.tangent(X)
+    if tangent is None:
+        raise ValueError(
+            "vector_field=True needs a manifold, such as manifold=LonLat(), to know the tangent planes."
+        )
+    if vectors.shape[1:] != tangent.basis.shape[2:]:
+        raise ValueError(
+            f"A vector field on {geometry!r} has {tangent.basis.shape[2]} columns; "
+            f"y has shape {vectors.shape}."
+        )
+    return np.einsum("nEd,ndU,nU->nE", tangent.frame, tangent.basis, vectors)
