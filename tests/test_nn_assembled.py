@@ -9,7 +9,7 @@ from manifold_convres import ManifoldRegressor, nn
 from manifold_convres.atlas import Charts
 from manifold_convres.export.literal import assemble
 from manifold_convres.manifolds import LonLat
-from manifold_convres.model import Group, Model
+from manifold_convres.model import Fitted, Group, Model
 from manifold_convres.model._blend import Level
 from manifold_convres.model._polynomials import Polynomials
 
@@ -112,7 +112,9 @@ def test_any_record_with_shut_gates_narrow_charts_and_saturation(seed):
     )
     points = 1.5 * rng.normal(size=(400, 3))
     assert_allclose(
-        assemble([Group(np.arange(2), model, None)], scalar=False)(torch.tensor(points)),
+        assemble(Fitted(None, 3, points, [Group(np.arange(2), model, None)]), scalar=False)(
+            torch.tensor(points)
+        ),
         model.jets(points)[0],
         atol=1e-8,
     )

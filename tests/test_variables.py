@@ -1,5 +1,7 @@
 """Covariates, dates, missing cells, bounds, heavy tails, bad rows, angles and known noise."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,6 +15,7 @@ from shapes import error
 from manifold_convres import ManifoldRegressor, load, plot
 from manifold_convres.cli import main
 from manifold_convres.fitting import find_bounds, find_outliers
+from manifold_convres.io import read_table
 from manifold_convres.manifolds import Angles, LonLat, Product, Quaternions
 
 X, Q = np.random.default_rng(0).random((300, 2)), np.random.default_rng(1).uniform(0.1, 0.9, (1000, 2))
@@ -272,8 +275,7 @@ def test_the_command_line_takes_them_all(tmp_path, capsys):
     table.to_csv(data, index=False)
     fit = ["fit", data, "--lonlat", "lon,lat", "--coords", "date", "--target", "t,rain", "-o", model, "-q"]
     assert main([*fit, "--bounds", "1", "none"]) == 1
-    assert "outside bounds" in (message := capsys.readouterr().err)
-    assert "on line 2 of" in message or "on line 3 of" in message
+    assert re.search(r"outside bounds.* on line 2 of", capsys.readouterr().err)
     assert main(fit) == main(["predict", model, data, "-o", out, "--interval", "--gradient"]) == 0
     report, found = capsys.readouterr().out, pd.read_csv(out)
     assert "discounted: an outlier on line 5 of" in report
@@ -282,3 +284,25 @@ def test_the_command_line_takes_them_all(tmp_path, capsys):
     assert found["prediction_rain_low"].min() == 0
     assert np.median(found["gradient_t_date"]) == pytest.approx(-6.5e-3 * 30, rel=0.1)
     assert "gradient_t_east" in found
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1970-01-02", "1970-01-03 12:00", "n/a", "1970-01-02T06:00+06:00"], [1, 2.5, np.nan, 1]),
+        (["1970/01/02", "1970/02/01"], [1, 31]),
+        (["2 Jan 1970"], [1]),
+        (["02.01.1970"], [1]),
+        (["02/01/1970", "13/01/1970"], [1, 12]),
+        (["1/2/1970", "1/13/1970"], [1, 12]),
+        (["1/1/1970", "1/2/1970"], "line 3.*the day or the month first"),
+        (["1970-01-02", "1970-02-30"], "line 3.*no date"),
+    ],
+)
+def test_dates_in_a_table(cells, expected, tmp_path):
+    (path := tmp_path / "dates.csv").write_text("date,id\n" + "".join(f"{cell},a\n" for cell in cells))
+    if isinstance(expected, str):
+        with pytest.raises(ValueError, match=expected):
+            read_table(path, ["date"], None).numbers(["date"])
+    else:
+        assert_allclose(read_table(path, ["date"], None).numbers(["date"])[:, 0], expected)

@@ -86,9 +86,8 @@ def check_weights(sample_weight: Any, n: int, k: int | None = None) -> FloatArra
         shapes = f"({n},) or ({n}, {k})" if k else f"({n},)"
         raise ValueError(f"sample_weight must have shape {shapes}, not {weights.shape}.")
     if weights.min() < 0:
-        raise ValueError(
-            f"sample_weight is negative in row {np.argwhere(weights < 0)[0, 0]}. Weights must be zero or more."
-        )
+        row = np.argwhere(weights < 0)[0, 0]
+        raise ValueError(f"sample_weight is negative in row {row}. Weights must be zero or more.")
     if not weights.any():
         raise ValueError("Every sample_weight is zero. At least one weight must be positive.")
     return weights / weights.max()

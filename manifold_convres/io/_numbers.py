@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 
 import numpy as np
 
@@ -13,7 +12,8 @@ from .._util import FloatArray
 _MISSING = {"", "-", "--", "?", ".", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"}
 # The typographic minus and the en dash; the no-break spaces and apostrophes that group digits.
 _PLAIN = str.maketrans("\u2212\u2013\u00a0\u202f\u2009'\u2019", "--     ")
-_DATE = re.compile(r"\s*\d{4}-\d\d-\d\d")
+_DATE = re.compile(r"\s*(\d{1,4}([-/.])\d\d?\2\d|\d\d? [A-Za-z]{3} \d{4})")
+_DATE_FORMATS = ("ISO8601", "%d %b %Y", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y")
 _GROUP = {".": ",", ",": "."}
 _PATTERNS = {
     mark: re.compile(
@@ -47,21 +47,23 @@ def is_number(cell: str) -> bool:
 
 
 def is_date(cell: str) -> bool:
-    """Tell whether `cell` starts as a date in ISO 8601 does."""
+    """Tell whether `cell` starts like a date."""
     return bool(_DATE.match(cell))
 
 
 def days(cells: Sequence[str], column: int) -> FloatArray:
-    """Read dates and times in ISO 8601 as days since 1970. Without a zone they are UTC."""
-    values = np.full(len(cells), np.nan)
-    for row, cell in enumerate(map(str.strip, cells)):
-        if cell.lower() not in _MISSING:
-            try:
-                moment = datetime.fromisoformat(cell)
-            except ValueError as error:
-                raise CellError(row, column, "is not a date such as 2024-01-31. Mend it.") from error
-            values[row] = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86_400
-    return values
+    """Read dates as days since 1970, in the one format that fits them all. Without a zone they are UTC."""
+    import pandas as pd
+
+    cells = ["" if cell.strip().lower() in _MISSING else cell.strip() for cell in cells]
+    dates = [pd.to_datetime(cells, format=form, utc=True, errors="coerce") for form in _DATE_FORMATS]
+    readings = np.array([(found - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1) for found in dates])
+    failed = np.isnan(readings) & np.array([bool(cell) for cell in cells])
+    if not len(fitting := readings[~failed.any(axis=1)]):
+        raise CellError(failed.argmax(axis=1).max(), column, "is no date like the others. Write 2024-01-31.")
+    if (doubtful := np.ptp(fitting, axis=0) > 0).any():
+        raise CellError(doubtful.argmax(), column, "could have the day or the month first. Write 2024-01-31.")
+    return fitting[0]
 
 
 def _readings(cells: Sequence[str], column: int) -> dict[str, FloatArray]:

@@ -10,7 +10,7 @@ from ...atlas import FEW_COLUMNS, Cover, Patches, evenly
 from ._levels import Fit, LevelSolver
 
 _EXACT = 1e-9  # of the range of the targets: no other size could do usefully better
-_FEW = 500  # samples, for which one chart of them all is cheap
+_FEW = 5000  # samples, for which one chart of them all is cheap
 _MOST_SAMPLES = 5000  # in an r/2 ball; more would only lower noise that is already averaged out
 
 
@@ -20,9 +20,9 @@ def select_size(solvers: list[LevelSolver]) -> list[LevelSolver]:
     solvers[top].tune(solvers[top].probes)
     solvers[0].mixture = solvers[top].mixture
     # Held-out samples cannot rank exact fits. One polynomial that is exact is the safest between the samples.
-    if top < len(solvers) - 1 and whole.cover.size < _FEW and _is_exact(solvers[top], 1e-6):
+    if top < len(solvers) - 1 and whole.cover.size < _FEW and _is_exact(solvers[top], 1e-5):
         whole.tune(whole.probes, solvers[top].mixture)
-        if _is_exact(whole, 1e-7):
+        if _is_exact(whole, 1e-6):
             return [whole]
     for solver in solvers[2:]:
         if solver.cover.size > _MOST_SAMPLES or _suffices(solvers[top]):
