@@ -29,6 +29,8 @@ def learn_priors(samples: Samples, rounding: FloatArray, options: Options) -> li
     # Columns that had to be stretched have no common unit, and so neither a shape nor a natural metric.
     guessed, some = bool(np.ptp(units)), evenly(scales.X, 1000) - scales.X.mean(axis=0)
     curved = len(changes) > 0 and not guessed and options.dim < np.linalg.matrix_rank(some, rtol=0.1)
+    # Or they had one, and the cloud is thin.
+    original = np.diag(np.exp(np.log(units).mean()) / units) if guessed and blocks is None else None
     # More scales gain more by chance.
     significant = _SIGNIFICANT / (1 + guessed) * max(1, D / _FULL) * (blocks is None)
 
@@ -39,7 +41,7 @@ def learn_priors(samples: Samples, rounding: FloatArray, options: Options) -> li
         scoring = Scoring(
             scales, Y[:, outputs] / spreads[outputs], least, options.n_jobs, curved, options.noise is not None
         )
-        return scoring.run(changes, significant)
+        return scoring.run(changes, significant, original)
 
     varying, design = np.flatnonzero(np.ptp(Y, axis=0)), scales.design
     if options.shared or options.graph or len(varying) < 2 or len(design.rows) < 10:

@@ -29,8 +29,11 @@ class Scoring:
     known: bool = False  # whether the noise is known to be no more than that
     floor: float = _PRECISION
 
-    def run(self, changes: FloatArray, significant: float) -> Prior:
-        """Return the best prior. Its log metric moves along `changes` only if the gain is `significant`."""
+    def run(self, changes: FloatArray, significant: float, given: FloatArray | None = None) -> Prior:
+        """Return the best prior. Its log metric moves along `changes` only if the gain is `significant`.
+
+        The search also starts from a `given` metric.
+        """
         design, anisotropic = self.scales.design, len(changes) > 0
         start = Prior(MEDIANS, np.eye(self.scales.X.shape[1]) if anisotropic else np.array(1.0))
         if len(design.rows) < 2 or not self.Y.size:
@@ -61,6 +64,9 @@ class Scoring:
         if not self.curved and (even := self.scales.evened(changes.diagonal(0, 1, 2))):
             start = plain.prior._replace(metric=even[0])
             found.append(self._with_metric(self._rescaled(start, even[1]), changes))
+        if given is not None:
+            start = plain.prior._replace(metric=given)
+            found.append(self._with_metric(self._rescaled(start, self.scales.design_in(given)), changes))
         return self._clearly_best([plain, *found], price, significant)
 
     def _with_metric(self, misses: Misses, changes: FloatArray) -> Misses:

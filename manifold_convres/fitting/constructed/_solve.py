@@ -41,8 +41,12 @@ def solve(
         at_held = lapack.multiply(seen.held_terms, found, True)
         for output in range(k):
             lost = 1e-32  # what the polynomial cannot follow
-            for i in range(0 if block.projected else Q):
-                lost += (means[output, i] - at_nodes[output, i]) ** 2 / Q
+            for i in range(Q):
+                lost += (
+                    (means[output, i] - at_nodes[output, i]) ** 2
+                    / Q
+                    * (seen.sparsity**2 if block.projected else 1)
+                )
             for i in range(V):
                 spreads[output, i] = np.log(spreads[output, i] + lost)
             for h in range(H):
@@ -55,7 +59,7 @@ def solve(
         logs = lapack.multiply(spreads, basis.coarse_projection, True)
         # Where a chart bends into its normals, most nodes lie off the manifold, so samples set the level.
         bent = np.count_nonzero(block.widths[chart]) > block.dim
-        among = max(1 - patches.gaps[chart] / patches.supports[chart], 0.0)
+        among = max(1 - patches.gaps[chart] / patches.supports[chart], 0.0) * (1 - seen.sparsity) ** 4
         for output in range(k):
             excess = 0.0
             for h in range(H * bent):
