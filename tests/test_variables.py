@@ -133,10 +133,18 @@ def test_codes_do_no_harm_and_are_named(code, count):
 
 def test_a_region_of_codes_is_discounted_but_a_plateau_is_not():
     region, known = X[:, 0] > 0.8, np.ones((300, 1), bool)
-    for value, expected in ((-9999, region), (-30, np.zeros(300, bool))):
+    for value, expected in ((-9999, region), (-1000, np.zeros(300, bool))):
         assert_array_equal(
             find_outliers(lambda: X, np.where(region, value, hills(X))[:, None], known)[:, 0], expected
         )
+
+
+@pytest.mark.parametrize(
+    ("period", "y"),
+    [(None, np.zeros(300)), (None, rain(X) > 0), (360, bearing(X) % 360), (24, 9 * X[:, 0] + 20)],
+)
+def test_a_code_among_constants_classes_or_angles(period, y):
+    assert_array_equal(ManifoldRegressor(period=period).fit(X, np.r_[999, y[1:]]).outliers_, [0])
 
 
 def test_neighbouring_extremes_support_each_other():
@@ -189,6 +197,7 @@ def test_given_noise_decides_how_much_is_smoothed():
     little, right, much = (ManifoldRegressor(noise=noise).fit(X, y) for noise in (0.01, 0.1, 3))
     assert np.std(little.predict(X) - y) < np.std(right.predict(X) - y) < np.std(much.predict(X) - y)
     assert np.std(right.predict(Q) - hills(Q)) < 0.1 / 2
+    assert np.median(right.predict(Q, return_std=True)[1]) == pytest.approx(0.1, rel=0.25)
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,6 @@ class Atlas(BaseEstimator):
     n_jobs : int, optional
     random_state : int, default 0
         Has no effect, since the cover involves no random choice.
-        Decides which samples become centres.
 
     Attributes
     ----------

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._util import BoolArray, FloatArray, IntArray, serial_blas
 from ..atlas import distinct_sites
-from ..fitting import choose_angle, choose_warp, find_bounds, find_outliers
+from ..fitting import choose_angle, choose_warp, find_bounds, find_outliers, is_usual_code
 from ..manifolds import Geometry, PointError, refuse_rows
 from ..model import Angle, Link
 from ._validation import check_weights
@@ -48,7 +48,8 @@ def prepare(regressor: Any, geometry: Geometry, X: FloatArray, Y: FloatArray, sa
     points = cache(lambda: _embedded(geometry, X, measured))
     outliers = find_outliers(points, Y, (weights > 0) & (noise != 0))
     if period:  # no angle is far from the others, but a code is turns away
-        outliers &= np.abs(Y) > 2 * period
+        beyond = (np.abs(Y) > 2 * period) & (weights > 0)
+        outliers = beyond & (outliers | is_usual_code(Y[beyond]).all())
     weights = _without(weights, outliers, vectors)
     Y = Y if weights.all() else np.where(weights > 0, Y, np.nan)
     link: Link | None = choose_angle(Y, period) if period else None

@@ -2,7 +2,7 @@
 
 from ._calibration import calibrate
 from ._link import choose_angle, choose_warp, find_bounds
-from ._outliers import find_outliers
+from ._outliers import find_outliers, is_usual_code
 from ._samples import Samples, weight_patterns
 
 __all__ = [
@@ -12,5 +12,6 @@ __all__ = [
     "choose_warp",
     "find_bounds",
     "find_outliers",
+    "is_usual_code",
     "weight_patterns",
 ]

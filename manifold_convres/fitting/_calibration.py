@@ -24,10 +24,11 @@ def calibrate(fit: Construction, squared_errors: FloatArray) -> ErrorBars:
         squared_errors[tree.order] / np.exp(fit.log_variance.offset),
         np.exp(fit.held_out[:, 1]),
     )
-    # Neighbours that were rounded to one value predict each other exactly, which says nothing of a gap.
-    squares = np.maximum(squares, fit.noise.rounding)
     explained = np.minimum(squares, _MOST_RATIO * variances)
-    factors = average @ (explained / variances) + 1e-30
+    # Neighbours that were rounded to one value predict each other exactly, which says nothing of a gap.
+    factors = (
+        np.maximum(average @ (explained / variances), average @ (fit.noise.rounding / variances)) + 1e-30
+    )
     # Few samples cannot shrink a variance all the way, and they give Student's t, whose intervals are wider.
     factors = factors ** np.where(factors < 1, 1 - 0.3 / (count + 0.3) ** 1.5, 1) * (1 + 1.5 / count)
     unexplained = average @ (squares - explained) * (1 + 6 / count)

@@ -2,7 +2,7 @@
 
 A suspect lies beyond a wide break in the distribution of the targets, which a heavy tail does not have. It
 stays if a nearby reading of similar size supports it. Copies of one number do not support each other, as
-that is how a code looks, unless they form a plateau.
+that is how a code looks, unless they form a plateau of a number that is no usual code.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from ..atlas import Neighbours
 _FEWEST = 12  # samples, with fewer than which nothing is known to be typical
 _FAR, _BREAK = 8.0, 4.0  # a suspect lies this many widths from the bulk, and this many times the last value
 _SIMILAR = 10.0  # readings support each other if their distances from the bulk are within this factor
-_ABSURD = 100.0  # widths from the bulk, beyond which even a plateau is a code
+_USUAL_CODES = [99, 99.9, 99.99, 999, 999.9, 9999, 9999.9, 99_999, 999_999, 32_767, 32_768, 65_535]
 _NEIGHBOURS = 8
 
 
@@ -28,15 +28,22 @@ def find_outliers(points: Callable[[], FloatArray], Y: FloatArray, known: BoolAr
         excess = _excess(y)
         suspects = np.r_[_beyond_break(excess), _beyond_break(-excess)]
         if len(suspects):
-            outliers[np.flatnonzero(cells)[_unsupported(points()[cells], excess, suspects)], output] = True
+            outliers[np.flatnonzero(cells)[_unsupported(points()[cells], y, excess, suspects)], output] = True
     return outliers
+
+
+def is_usual_code(values: FloatArray) -> BoolArray:
+    """Return whether each value is, up to its sign, one that files use for missing data."""
+    return np.isin(np.abs(values).round(2), _USUAL_CODES) | (np.abs(values) >= 1e19)
 
 
 def _excess(y: FloatArray) -> FloatArray:
     """Return distances from the bulk, in its widths: the shortest range with 2/3 of the distinct values."""
     values = np.unique(np.r_[y[:: 1 + len(y) // 5000], y.min(), y.max()])
-    count = max(1, -(-2 * len(values) // 3) - 1)
-    first = (values[count:] - values[:-count]).argmin()
+    plain = values[~is_usual_code(values)]
+    values = plain if 2 * len(plain) >= len(values) else values
+    count = -(-2 * len(values) // 3) - 1
+    first = (values[count:] - values[: len(values) - count]).argmin()
     low, high = values[first], values[first + count]
     return (y - (low + high) / 2) / max(high - low, 1e-150 * np.ptp(y))
 
@@ -47,11 +54,11 @@ def _beyond_break(excess: FloatArray) -> IntArray:
     return np.flatnonzero(excess >= breaks.min(initial=np.inf))
 
 
-def _unsupported(X: FloatArray, excess: FloatArray, suspects: IntArray) -> IntArray:
+def _unsupported(X: FloatArray, y: FloatArray, excess: FloatArray, suspects: IntArray) -> IntArray:
     """Return the suspects to discount. All copies of a number share the verdict of their majority."""
     near = Neighbours(X).nearest(X[suspects], 1 + _NEIGHBOURS)[1]
     ratios = excess[near] / excess[suspects, None]
     similar = (ratios != 1) & (ratios > 1 / _SIMILAR) & (ratios < _SIMILAR) & (np.abs(excess[near]) > 2)
-    plateau = ((ratios == 1).mean(axis=1) > 0.5) & (np.abs(excess[suspects]) < _ABSURD)
+    plateau = ((ratios == 1).mean(axis=1) > 0.5) & ~is_usual_code(y[suspects])
     value = np.unique(excess[suspects], return_inverse=True)[1]
     return suspects[(np.bincount(value, similar.any(axis=1) | plateau) < np.bincount(value) / 2)[value]]

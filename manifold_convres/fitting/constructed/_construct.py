@@ -67,7 +67,7 @@ def construct(
     A new observation has the weight `row_weight`, and at least the variance `scatter` of repeated ones.
     """
     X, Y, weights = samples
-    offset, scale = (Y.max(axis=0) + Y.min(axis=0)) / 2, np.ptp(Y, axis=0) / 2
+    offset, scale = (Y.max(axis=0) + Y.min(axis=0)) / 2, np.maximum(np.ptp(Y, axis=0) / 2, options.noise or 0)
     unit, origin = np.where(scale > 0, scale, 1), np.median(evenly(X, 1000), axis=0)
     factor, known, fits = weights.mean() / row_weight, options.noise is not None, []
     rounding = (rounding_variance(Y) if options.noise is None else options.noise**2 / factor) / unit**2
