@@ -254,6 +254,15 @@ def test_the_tangents_of_a_product_are_the_derivatives_of_its_embedding(factors)
     assert product.tangent(P).frame.shape == (5, E, product.dim)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_plain_trend_beside_the_whole_sphere_is_not_lost(seed):
+    P = np.random.default_rng(seed).uniform([0, -90, 0], [360, 90, 3000], (1200, 3))
+    y = 30 * np.cos(np.radians(P[:, 1])) - 0.0065 * P[:, 2]
+    for manifold, points in ((Product(LonLat(), 1), P), (None, np.c_[LonLat().embed(P[:, :2]), P[:, 2]])):
+        model = ManifoldRegressor(manifold, "construct").fit(points[:800], y[:800])
+        assert error(model.predict(points[800:]), y[800:]) < 0.05
+
+
 def test_a_mesh_times_time():
     mesh = trimesh.creation.icosphere(2)
     P = np.c_[np.tile(mesh.vertices, (5, 1)), np.repeat(np.arange(5) * 3600, len(mesh.vertices))]

@@ -20,7 +20,6 @@ _GROWTH = 3  # from one level to the next
 _OVERLAP = 2.0  # the samples that a chart is fitted to, over those in its r/2 ball
 _INNER = 0.56  # the share of a ball's volume that counts as well covered
 _MOST_SEARCHED = 64  # a larger ball gets its radius from a part of the samples
-_FLAT = 0.03  # heights below this share of a chart's size are ignored
 _SURROUNDINGS = 3.5  # radii of the cloud, up to which the gaps' charts go on
 
 
@@ -85,6 +84,7 @@ class Cover:
     normals: bool = True  # whether charts may use normal coordinates
     bare: bool = False  # whether the manifold is known only from the samples
     falloff: int = 5  # as in `chart_frames`
+    flat: float = 0.03  # heights below this share of a chart's size are ignored
     islands: bool = False  # as in `Sizes`
 
     @property
@@ -183,7 +183,7 @@ class Cover:
             unknown = self.is_whole | (self.bare and X.shape[1] <= FEW_COLUMNS) & (
                 (gaps > radii / 2) | (self.dim == 1)
             )
-            flat = np.where(unknown, 0.0, _FLAT) if self.normals else np.full(len(gaps), np.inf)
+            flat = np.where(unknown, 0.0, self.flat) if self.normals else np.full(len(gaps), np.inf)
             return Patches(
                 centers,
                 supports,

@@ -80,7 +80,7 @@ def construct(
         tree = SampleTree.build(model.mapped(X))
         own = Samples(tree.X, samples.Y.take(outputs, axis=1)[tree.order], samples.weights[tree.order])
         noise = Noise(factor, least[outputs], rounding[outputs], known, own.Y.var(axis=0))
-        covers, chances = _covers(tree, options), difficulty(own.Y)
+        covers, chances = _covers(tree, options, prior.distortion), difficulty(own.Y)
         finest = covers[len(covers) > 1]
         # Samples that stray from the finest charts' quadrics may be tracks or layers in a thicker domain.
         spans = replace(finest, bare=False).at(evenly(tree.X, 32)).spans
@@ -97,11 +97,13 @@ def construct(
     return fits
 
 
-def _covers(tree: SampleTree, options: Options) -> list[Cover]:
+def _covers(tree: SampleTree, options: Options, distortion: float) -> list[Cover]:
     """Return the covers on offer, finest first. The first of several is finer than usually needed."""
     cover = Cover(tree, 0, options.dim, options.n_jobs, options.radius, not options.graph, options.bare)
     # Only distant samples show the plane around a track, but a graph needs the truest tangent plane.
     cover = cover if options.graph else replace(cover, falloff=2)
+    # A direction that the metric has shrunk, as it does one with a plain trend, must not pass for flat.
+    cover = replace(cover, flat=cover.flat / max(1, distortion / 5))
     if options.radius is not None:
         centers = evenly(tree.X, 32)
         starts = members(tree, centers, np.full(len(centers), options.radius / 2))[1]

@@ -59,7 +59,8 @@ def learn_priors(samples: Samples, rounding: FloatArray, options: Options) -> li
     def in_columns(prior: Prior) -> Prior:
         if not np.ndim(prior.metric) and not guessed:
             return prior._replace(metric=np.array(units[0] / size))
-        return prior._replace(metric=np.dot(np.diag(units / size), prior.metric))
+        distortion = float(np.linalg.cond(np.atleast_2d(prior.metric)))
+        return prior._replace(metric=np.dot(np.diag(units / size), prior.metric), distortion=distortion)
 
     return [(in_columns(priors[i]), np.flatnonzero(best == i)) for i in dict.fromkeys(best.tolist())]
 

@@ -36,6 +36,7 @@ class Prior(NamedTuple):
     logs: FloatArray  # of the `Parameters`
     metric: FloatArray  # (D, D), or one number
     size: float = 1.0  # of the cloud, in that metric
+    distortion: float = 1.0  # the most by which the learned part of the metric favours one direction
 
     @property
     def parameters(self) -> Parameters:
@@ -48,9 +49,8 @@ class Prior(NamedTuple):
 
     def in_metric(self, metric: FloatArray) -> "Prior":
         """Return the same prior for a `metric` that is a multiple of its own."""
-        return Prior(
-            self.logs, metric, self.size * float(np.linalg.norm(metric) / np.linalg.norm(self.metric))
-        )
+        ratio = float(np.linalg.norm(metric) / np.linalg.norm(self.metric))
+        return self._replace(metric=metric, size=self.size * ratio)
 
     def mixtures(self, smoother: float = 1.0, derivatives: bool = False) -> FloatArray:
         """Return the variogram without its noise, as weights to `tabulate`. `smoother` scales its smoothness.
