@@ -24,9 +24,7 @@ def test_products(rows, depth, columns, seed):
     A, B = random(seed, rows, depth), random(seed + 1, depth, columns)
     assert_allclose(lapack.multiply(A, B, False), A @ B, atol=1e-12)
     assert_allclose(lapack.multiply(A, B.T.copy(), True), A @ B, atol=1e-12)
-    for of_rows, expected in ((True, A @ A.T), (False, A.T @ A)):
-        lapack.gram(A, out := np.zeros_like(expected), of_rows)
-        assert_allclose(out, np.triu(expected), atol=1e-12)
+    assert_allclose(lapack.gram(A), np.triu(A @ A.T), atol=1e-12)
 
 
 @given(sizes, sizes, seeds)
@@ -38,8 +36,6 @@ def test_the_factor_and_its_substitutions_read_the_upper_triangle_alone(size, co
     for transpose, matrix in ((False, L), (True, L.T)):
         lapack.substitute(factor, rows := B.copy(), transpose)
         assert_allclose(matrix @ rows.T, B.T, atol=1e-10)
-    lapack.substitute_columns(factor, columns := B.T.copy())
-    assert_allclose(L @ columns, B.T, atol=1e-10)
 
 
 def test_an_indefinite_matrix_has_no_factor():

@@ -17,7 +17,7 @@ from ._types import FloatArray
 
 #: Added to a matrix's diagonal, relative to it: a little more than the rounding of a factorisation.
 JITTER = 2e-15
-_L, _N, _R, _T = (np.int32(ord(letter)) for letter in "LNRT")
+_L, _N, _T = (np.int32(ord(letter)) for letter in "LNT")
 
 
 def _routine(library: str, name: str, arguments: int) -> Any:
@@ -50,22 +50,14 @@ _at: Any = intrinsic(_by_reference)
 
 
 @kernel
-def gram(B: FloatArray, out: FloatArray, of_rows: bool) -> None:
-    """Set `out` to B B' if `of_rows`, or else to B' B."""
-    size, width = len(out), B.shape[1]
-    how, depth = (_T, width) if of_rows else (_N, len(B))
+def gram(B: FloatArray) -> FloatArray:
+    """Return B B'."""
+    (size, width), out = B.shape, np.zeros((len(B), len(B)))
     _dsyrk(
-        _at(_L),
-        _at(how),
-        _at(size),
-        _at(depth),
-        _at(1.0),
-        B.ctypes,
-        _at(width),
-        _at(0.0),
-        out.ctypes,
-        _at(size),
-    )
+        _at(_L), _at(_T), _at(size), _at(width), _at(1.0),
+        B.ctypes, _at(width), _at(0.0), out.ctypes, _at(size),
+    )  # fmt: skip
+    return out
 
 
 @kernel
@@ -121,21 +113,10 @@ def dot(A: FloatArray, i: int, B: FloatArray, j: int) -> float:
 @kernel
 def substitute(L: FloatArray, rows: FloatArray, transpose: bool) -> None:
     """Replace each row v by the solution of L x = v, or of L' x = v."""
-    _triangular(_L, _T if transpose else _N, L, rows)
-
-
-@kernel
-def substitute_columns(L: FloatArray, columns: FloatArray) -> None:
-    """Replace each column v by the solution of L x = v."""
-    _triangular(_R, _T, L, columns)
-
-
-@kernel
-def _triangular(side: np.int32, how: np.int32, L: FloatArray, B: FloatArray) -> None:
-    rows, width = B.shape
+    count, width = rows.shape
     _dtrsm(
-        _at(side), _at(_L), _at(how), _at(_N), _at(width), _at(rows), _at(1.0),
-        L.ctypes, _at(len(L)), B.ctypes, _at(max(width, 1)),
+        _at(_L), _at(_L), _at(_T if transpose else _N), _at(_N), _at(width), _at(count), _at(1.0),
+        L.ctypes, _at(len(L)), rows.ctypes, _at(max(width, 1)),
     )  # fmt: skip
 
 

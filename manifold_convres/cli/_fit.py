@@ -51,11 +51,8 @@ def _coordinates(options: Namespace) -> list[str]:
 
 def _manifold(options: Namespace, table: Table) -> Geometry | None:
     if options.lonlat or options.angles or options.quaternions:
-        known = (
-            Quaternions()
-            if options.quaternions
-            else (LonLat if options.lonlat else Angles)(not options.radians)
-        )
+        angular = (LonLat if options.lonlat else Angles)(degrees=not options.radians)
+        known = Quaternions() if options.quaternions else angular
         return Product(known, len(table.labels(options.coords))) if options.coords else known
     if options.mesh:
         return Mesh.load(options.mesh)

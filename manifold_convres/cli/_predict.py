@@ -75,6 +75,18 @@ def _is_text(labels: np.ndarray) -> bool:
     return labels.dtype.kind not in "biuf"
 
 
+def _directions(manifold: Any, axes: list[str]) -> list[str]:
+    """Return the names of a gradient's components."""
+    if isinstance(manifold, Product):
+        ends = np.cumsum([0, *manifold.counts(len(axes))])
+        return [
+            name
+            for i, f in enumerate(manifold.factors)
+            for name in _directions(f, axes[ends[i] : ends[i + 1]])
+        ]
+    return ["east", "north"] if isinstance(manifold, LonLat) else axes
+
+
 def _evaluate(model: Any, X: FloatArray, axes: list[str], options: Namespace) -> dict[str, np.ndarray]:
     """Return the new columns by name."""
     std, gradient = options.std, options.gradient
@@ -93,21 +105,10 @@ def _evaluate(model: Any, X: FloatArray, axes: list[str], options: Namespace) ->
             }
     if gradient:
         slopes = model.predict_gradient(X).reshape(len(X), len(tags), -1)
-        product = isinstance(model.manifold, Product)
-        start, axes = 0, list(axes)
-        factors = (
-            zip(model.manifold.factors, model.manifold.counts(len(axes)), strict=True)
-            if product
-            else [(model.manifold, 0)]
-        )
-        for factor, count in factors:
-            if isinstance(factor, LonLat):
-                axes[start : start + 2] = ["east", "north"]
-            start += count
         fields |= {
             f"gradient{tag}_{axis}": slopes[:, j, i]
             for j, tag in enumerate(tags)
-            for i, axis in enumerate(axes)
+            for i, axis in enumerate(_directions(model.manifold, axes))
         }
     return fields
 

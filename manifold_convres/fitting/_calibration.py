@@ -20,15 +20,12 @@ def calibrate(fit: Construction, squared_errors: FloatArray) -> ErrorBars:
     weights = 1 / (1 + (lengths(tree.X[rows] - centers[:, None]) / supports[:, None]) ** 4)
     count = weights.sum(axis=1, keepdims=True)
     average = csr_array(((weights / count).ravel(), rows.ravel(), m * np.arange(C + 1)), (C, len(tree.X)))
-    squares, variances = (
-        squared_errors[tree.order] / np.exp(fit.log_variance.offset),
-        np.exp(fit.held_out[:, 1]),
-    )
+    squares = squared_errors[tree.order] / np.exp(fit.log_variance.offset)
+    variances = np.exp(fit.held_out[:, 1])
     explained = np.minimum(squares, _MOST_RATIO * variances)
     # Neighbours that were rounded to one value predict each other exactly, which says nothing of a gap.
-    factors = (
-        np.maximum(average @ (explained / variances), average @ (fit.noise.rounding / variances)) + 1e-30
-    )
+    least = average @ (fit.noise.rounding / variances) + 1e-30
+    factors = np.maximum(average @ (explained / variances), least)
     # Few samples cannot shrink a variance all the way, and they give Student's t, whose intervals are wider.
     factors = factors ** np.where(factors < 1, 1 - 0.3 / (count + 0.3) ** 1.5, 1) * (1 + 1.5 / count)
     unexplained = average @ (squares - explained) * (1 + 6 / count)

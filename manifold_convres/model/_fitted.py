@@ -63,10 +63,8 @@ class Fitted:
         if not self.link:
             return variance
         latent = replace(self, link=None).jets(points, n_jobs=n_jobs)
-        values, (low, high) = (
-            self.link.jets(latent)[0],
-            self.link.interval(latent[0], _NORMAL_95 * variance**0.5),
-        )
+        values = self.link.jets(latent)[0]
+        low, high = self.link.interval(latent[0], _NORMAL_95 * variance**0.5)
         return (np.maximum(high - values, values - low) / _NORMAL_95) ** 2
 
     def interval(self, points: FloatArray, width: float, n_jobs: int | None) -> tuple[FloatArray, FloatArray]:

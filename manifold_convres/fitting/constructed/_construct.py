@@ -41,7 +41,7 @@ Pair = tuple[Level, Level]  # of the mean, and of the log variance
 
 
 class Construction(NamedTuple):
-    """The fit of some outputs. The last two fields are scaled, and in the order of the cover's tree."""
+    """The fit of some outputs. The last three fields are scaled, and in the order of the cover's tree."""
 
     outputs: IntArray
     model: Model

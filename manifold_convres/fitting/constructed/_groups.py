@@ -3,45 +3,28 @@
 import numpy as np
 
 from ..._util import FloatArray, IntArray
-from ...atlas import column_scales, evenly
 from .._samples import Samples
+from ._metric import plan_metric
 from ._misses import Design, Scales
 from ._options import Options
 from ._prior import Parameters, Prior
 from ._scoring import Scoring
 
 _MOST_PRIORS = 6
-_FULL = 6  # columns up to which the metric is a full matrix; beyond them it is a scale for each
-_UNITS = 6.0  # columns whose spreads differ by more than this factor are taken to have other units
-_SIGNIFICANT = 2.0  # standard errors by which a metric must lower the misses, over the parts of the cloud
 _TOLERANCE = 0.03  # nats a target, which is about that share of the error
 
 
 def learn_priors(samples: Samples, rounding: FloatArray, options: Options) -> list[tuple[Prior, IntArray]]:
     """Return priors, each with its outputs. `rounding`, (k,), is the least noise variance of each output."""
     X, Y, weights = samples
-    D, blocks = X.shape[1], options.blocks if options.metric else None
-    units, size = column_scales(
-        X, 1 if blocks is not None else _UNITS if options.bare and options.metric else np.inf, blocks
-    )
-    scales, spreads = Scales(X * (units / size), Y, weights), Y.std(axis=0) + 1e-150
-    changes = _metric_changes(D, options.dim, blocks) if options.metric else np.zeros((0, 0, 0))
-    # Columns that had to be stretched have no common unit, and so neither a shape nor a natural metric.
-    guessed, some = bool(np.ptp(units)), evenly(scales.X, 1000) - scales.X.mean(axis=0)
-    curved = len(changes) > 0 and not guessed and options.dim < np.linalg.matrix_rank(some, rtol=0.1)
-    # Or they had one, and the cloud is thin.
-    original = np.diag(np.exp(np.log(units).mean()) / units) if guessed and blocks is None else None
-    # More scales gain more by chance.
-    significant = _SIGNIFICANT / (1 + guessed) * max(1, D / _FULL) * (blocks is None)
+    (factors, search), known = plan_metric(X, options), options.noise is not None
+    scales, spreads = Scales(X * factors, Y, weights), Y.std(axis=0) + 1e-150
 
     def learn(outputs: IntArray) -> Prior:
         if options.graph:  # in the surrounding space that is a plane, which says nothing of a chart
             return Prior(np.log(Parameters(1e-6, 1, 1e-30, 1e-30, 10, 1, 1, 0.5)), np.array(1.0))
         least = (rounding / spreads**2)[outputs].min(initial=1.0)
-        scoring = Scoring(
-            scales, Y[:, outputs] / spreads[outputs], least, options.n_jobs, curved, options.noise is not None
-        )
-        return scoring.run(changes, significant, original)
+        return Scoring(scales, Y[:, outputs] / spreads[outputs], options.n_jobs, search, least, known).run()
 
     varying, design = np.flatnonzero(np.ptp(Y, axis=0)), scales.design
     if options.shared or options.graph or len(varying) < 2 or len(design.rows) < 10:
@@ -57,24 +40,12 @@ def learn_priors(samples: Samples, rounding: FloatArray, options: Options) -> li
         best = _assign(losses * (np.ptp(Y, axis=0) > 0), _TOLERANCE * len(design.rows) + 3)
 
     def in_columns(prior: Prior) -> Prior:
-        if not np.ndim(prior.metric) and not guessed:
-            return prior._replace(metric=np.array(units[0] / size))
+        if not np.ndim(prior.metric) and not np.ptp(factors):
+            return prior._replace(metric=np.array(factors[0]))
         distortion = float(np.linalg.cond(np.atleast_2d(prior.metric)))
-        return prior._replace(metric=np.dot(np.diag(units / size), prior.metric), distortion=distortion)
+        return prior._replace(metric=np.dot(np.diag(factors), prior.metric), distortion=distortion)
 
     return [(in_columns(priors[i]), np.flatnonzero(best == i)) for i in dict.fromkeys(best.tolist())]
-
-
-def _metric_changes(D: int, dim: int, blocks: IntArray | None) -> FloatArray:
-    """Return the symmetric matrices, (count, D, D), along which the log of the metric may change."""
-    # Among many columns, a scale for each makes sense only if they are variables of their own.
-    if not 1 < D <= (20 if blocks is not None else np.clip(2 * dim, _FULL, 20)):
-        return np.zeros((0, 0, 0))
-    if blocks is not None or D > _FULL:
-        blocks = np.arange(D) if blocks is None else blocks
-        return (np.unique(blocks)[:, None, None] == blocks) * np.eye(D)
-    entries = np.eye(D * D).reshape(D, D, D, D)[np.tril_indices(D)]
-    return np.maximum(entries, entries.mT)
 
 
 def _losses(prior: Prior, design: Design, Y: FloatArray, n_jobs: int | None) -> FloatArray:

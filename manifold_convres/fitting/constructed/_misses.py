@@ -77,8 +77,8 @@ class Scales:
         """Return the design for distances in `X @ metric`."""
         return self._design(SampleTree.build(self.X @ metric))
 
-    def evened(self, groups: FloatArray) -> tuple[FloatArray, Design] | None:
-        """Return a metric in which near samples lie alike along all columns, and its design, unless they do.
+    def evening(self, groups: FloatArray) -> FloatArray | None:
+        """Return a metric in which near samples lie alike along all columns, unless they already do.
 
         Each row of `groups` that is not zero marks columns that are scaled together.
         """
@@ -89,9 +89,9 @@ class Scales:
             wanted = groups.T @ np.log(np.maximum(squares / (squares.max() + 1e-300), 1e-2)) / 2
             if np.ptp(wanted[np.ptp(self.X, axis=0) > 0]) < 1.5:
                 break
-            logs -= wanted.mean() - wanted
+            logs += wanted - wanted.mean()
             design = self.design_in(np.diag(np.exp(logs)))
-        return (np.diag(np.exp(logs)), design) if logs.any() else None
+        return np.diag(np.exp(logs)) if logs.any() else None
 
     def sum_by_part(self, design: Design, values: FloatArray) -> FloatArray:
         """Add up a value of each target over compact parts of the cloud with equally many samples."""

@@ -211,8 +211,7 @@ def _summarise(
     Return R and `values` with t in place of y. Fill in the last three arguments, for `Observations`.
     """
     (M, n), k = B.shape, len(rest)
-    F, R, y = values.shape[1] - n, np.zeros((M, M)), values[:, values.shape[1] - n :].copy()
-    lapack.gram(B, R, np.bool_(True))
+    F, R, y = values.shape[1] - n, lapack.gram(B), values[:, values.shape[1] - n :].copy()
     R = lapack.factor(R, 1e-13 * R[0, 0])
     t = lapack.multiply(y, B, True)
     lapack.substitute(R, t, False)

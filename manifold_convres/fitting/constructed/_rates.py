@@ -6,12 +6,12 @@ from ..._util import FloatArray
 from ...atlas import column_scales, evenly
 from ...model import Warp
 from .._samples import Samples
+from ._metric import UNITS
 from ._misses import Scales
 from ._scoring import Scoring
 
-_SHIFTS = 10 ** np.arange(
-    0, -3.1, -0.5
-)  # of the range: how far below the least target the logarithm's pole lies
+# How far below the least target the logarithm's pole lies, as a share of the range.
+_SHIFTS = 10 ** np.arange(0, -3.1, -0.5)
 _FEWEST, _MOST = 20, 20_000  # samples
 _GAIN = 0.1  # nats a target
 
@@ -19,7 +19,7 @@ _GAIN = 0.1  # nats a target
 def learn_rates(samples: Samples, n_jobs: int | None) -> FloatArray:
     """Return the rates of a `Warp`, (k,), for outputs with a long upper tail; zero where none pays."""
     X, Y, weights = (evenly(array, _MOST) for array in samples)
-    (units, size), ranges, k = column_scales(X, 6.0), np.ptp(samples.Y, axis=0), Y.shape[1]
+    (units, size), ranges, k = column_scales(X, UNITS), np.ptp(samples.Y, axis=0), Y.shape[1]
     U, unbounded = (Y - samples.Y.max(axis=0)) / ranges, np.full(k, np.inf)
     scales = Scales(X * (units / size), U, weights)
     if len((design := scales.design).rows) < _FEWEST:
@@ -29,7 +29,7 @@ def learn_rates(samples: Samples, n_jobs: int | None) -> FloatArray:
     losses, errors = np.full((2, len(rates), k), np.inf)
     # Two priors serve all the transforms: that of the plain targets, and that of a middling logarithm.
     for Z in (warps[0].latent(U), warps[len(warps) // 2].latent(U)):
-        prior = Scoring(scales, Z / (Z.std(axis=0) + 1e-150), 0.0, n_jobs, False).run(np.zeros((0, 0, 0)), 0)
+        prior = Scoring(scales, Z / (Z.std(axis=0) + 1e-150), n_jobs).run()
         kriged = design.krige(prior, np.zeros(design.rows.shape), False, n_jobs)
         shares, variances = design.shares / design.shares.sum(), kriged.variances[:, None]
         for index, warp in enumerate(warps):

@@ -1,10 +1,11 @@
 """Find the prior under which misses at every scale are most likely, by Fisher scoring."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..._util import FloatArray
+from ._metric import MetricSearch
 from ._misses import Design, Misses, Scales
 from ._prior import HIGHEST, LOWEST, MEDIANS, SPREADS, VARIANCES, Prior
 
@@ -23,18 +24,16 @@ class Scoring:
 
     scales: Scales
     Y: FloatArray
-    rounding: float  # the least noise
     n_jobs: int | None
-    curved: bool  # whether the cloud spreads in more directions than it has dimensions
+    search: MetricSearch = field(default_factory=MetricSearch)
+    rounding: float = 0.0  # the least noise
     known: bool = False  # whether the noise is known to be no more than that
     floor: float = _PRECISION
 
-    def run(self, changes: FloatArray, significant: float, given: FloatArray | None = None) -> Prior:
-        """Return the best prior. Its log metric moves along `changes` only if the gain is `significant`.
-
-        The search also starts from a `given` metric.
-        """
-        design, anisotropic = self.scales.design, len(changes) > 0
+    def run(self) -> Prior:
+        """Return the best prior. It has a metric only if that clearly pays."""
+        design, (changes, curved, _, original) = self.scales.design, self.search
+        anisotropic = len(changes) > 0
         start = Prior(MEDIANS, np.eye(self.scales.X.shape[1]) if anisotropic else np.array(1.0))
         if len(design.rows) < 2 or not self.Y.size:
             return start
@@ -51,34 +50,31 @@ class Scoring:
         starts = [self._rescaled(start._replace(logs=np.log(guess)), few, False) for guess in guesses]
         best = np.argmin([self._loss(misses) for misses in starts])
         plain = self._descend(self._rescaled(starts[best].prior, design), changes[:0])
-        price = (
-            self.curved * _BENDING / np.sqrt(np.mean(plain.errors[-len(design.rows) // 4 :] ** 2) + 1e-300)
-        )
+        finest = np.sqrt(np.mean(plain.errors[-len(design.rows) // 4 :] ** 2))
+        price = curved * _BENDING / (finest + 1e-150)
         if not anisotropic or price > 0.4:
             return plain.prior
-        found = [self._with_metric(plain, changes)]
+        found = [self._with_metric(plain)]
         # A short length may only stand in for an anisotropy, which the search finds from a long one.
-        if best > 1 and not self.curved and _distortion(plain.prior, found[0].prior) < 1.5:
-            found.append(self._with_metric(self._rescaled(starts[0].prior, design), changes))
-        # Where samples are dense along one column, as in time, no design ever holds neighbours across it.
-        if not self.curved and (even := self.scales.evened(changes.diagonal(0, 1, 2))):
-            start = plain.prior._replace(metric=even[0])
-            found.append(self._with_metric(self._rescaled(start, even[1]), changes))
-        if given is not None:
-            start = plain.prior._replace(metric=given)
-            found.append(self._with_metric(self._rescaled(start, self.scales.design_in(given)), changes))
-        return self._clearly_best([plain, *found], price, significant)
+        if best > 1 and not curved and _distortion(plain.prior, found[0].prior) < 1.5:
+            found.append(self._with_metric(self._rescaled(starts[0].prior, design)))
+        # Where samples are dense along one column, as in time, the design holds no neighbours across it.
+        for metric in (None if curved else self.scales.evening(changes.diagonal(0, 1, 2)), original):
+            if metric is not None:
+                start = plain.prior._replace(metric=metric)
+                found.append(self._with_metric(self._rescaled(start, self.scales.design_in(metric))))
+        return self._clearly_best([plain, *found], price)
 
-    def _with_metric(self, misses: Misses, changes: FloatArray) -> Misses:
+    def _with_metric(self, misses: Misses) -> Misses:
         """Learn the metric too. Which samples are near depends on it, so the design follows it."""
         for _ in range(7):
-            before, misses = misses, self._descend(misses, changes)
+            before, misses = misses, self._descend(misses, self.search.changes)
             if _distortion(before.prior, misses.prior) < 2:
                 break
             misses = self._rescaled(misses.prior, self.scales.design_in(misses.prior.metric))
         return misses
 
-    def _clearly_best(self, rivals: list[Misses], price: float, significant: float) -> Prior:
+    def _clearly_best(self, rivals: list[Misses], price: float) -> Prior:
         """Return the first prior, unless another misses less all over the cloud, not just at one feature."""
         sums: FloatArray = np.zeros(1)
         for design in {id(rival.design): rival.design for rival in rivals}.values():
@@ -87,7 +83,9 @@ class Scoring:
             sums = sums + [self.scales.sum_by_part(design, weights * misses.errors**2) for misses in each]
         logs = np.log(sums + 0.3 * sums[0].mean() + 1e-300)  # a quiet part says little
         gains = logs[0] - logs[1:] - price
-        totals = gains.sum(axis=1) * (gains.sum(axis=1) > significant * np.linalg.norm(gains, axis=1))
+        totals = gains.sum(axis=1) * (
+            gains.sum(axis=1) > self.search.significant * np.linalg.norm(gains, axis=1)
+        )
         return rivals[totals.argmax() + 1 if totals.any() else 0].prior
 
     def _loss(self, misses: Misses) -> float:
@@ -136,7 +134,7 @@ class Scoring:
                 step = -np.linalg.solve(information + damping * np.eye(len(gradient)), gradient)
                 if -step @ gradient < enough:
                     break
-                moved = _moved(prior, step, free, limits, _FOLDING if self.curved else np.inf)
+                moved = _moved(prior, step, free, limits, _FOLDING if self.search.curved else np.inf)
                 trial = self._rescaled(moved, start.design)
                 if (gain := now - trust * self._loss(trial) - _penalty(trial.prior, free)[0]) > 0:
                     misses, damping = trial, damping / 3
