@@ -106,9 +106,10 @@ def test_intervals_hold_in_the_gaps_of_a_random_walk():
     assert held(fit(t[~gap], walk[~gap]), t[gap], walk[gap]) > 0.85
 
 
-def test_a_wave_with_few_samples_in_a_period():
-    t, Q = np.arange(300.0)[:, None], 10 + 280 * uniform(500, 1)
-    assert error(fit(t, np.cos(1.45 * t[:, 0])).predict(Q), np.cos(1.45 * Q[:, 0])) < 0.1
+@pytest.mark.parametrize(("n", "rate"), [(300, 1.45), (500, 1.4), (160, np.pi / 2)])
+def test_a_wave_with_few_samples_in_a_period(n, rate):
+    t, Q = np.arange(n * 1.0)[:, None], 10 + (n - 20) * uniform(500, 1)
+    assert error(fit(t, np.cos(rate * t[:, 0])).predict(Q), np.cos(rate * Q[:, 0])) < 0.1
 
 
 def test_a_trend_goes_on_and_fades_with_a_growing_spread():

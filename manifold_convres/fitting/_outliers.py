@@ -16,6 +16,7 @@ _FEWEST = 12  # samples, with fewer than which nothing is known to be typical
 _FAR, _BREAK = 8.0, 4.0  # a suspect lies this many widths from the bulk, and this many times the last value
 _SIMILAR = 10.0  # readings support each other if their distances from the bulk are within this factor
 _USUAL_CODES = [99, 99.9, 99.99, 999, 999.9, 9999, 9999.9, 99_999, 999_999, 32_767, 32_768, 65_535]
+_RARE = 0.2  # if more of the samples than this are suspect, and no usual code, they are the signal
 _NEIGHBOURS = 8
 
 
@@ -27,7 +28,8 @@ def find_outliers(points: Callable[[], FloatArray], Y: FloatArray, known: BoolAr
             continue
         excess = _excess(y)
         suspects = np.r_[_beyond_break(excess), _beyond_break(-excess)]
-        if len(suspects):
+        common = np.count_nonzero(~(codes := is_usual_code(y[suspects]))) > _RARE * len(y)
+        if len(suspects := suspects[codes] if common else suspects):
             outliers[np.flatnonzero(cells)[_unsupported(points()[cells], y, excess, suspects)], output] = True
     return outliers
 

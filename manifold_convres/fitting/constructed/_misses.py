@@ -73,6 +73,12 @@ class Scales:
         """The design for distances in `X` itself."""
         return self._design(self._tree)
 
+    def left_out(self) -> Design:
+        """Return the design in which a few samples are predicted from their nearest neighbours."""
+        some, m = evenly(self._tree.X, _TARGETS // 3), min(_NEIGHBOURS, len(self.X))
+        places = nearest(self._tree, some, 1 + m, np.full(len(some), -1.0))[1]
+        return self._of(self._tree, places, np.ones(len(some)))
+
     def design_in(self, metric: FloatArray) -> Design:
         """Return the design for distances in `X @ metric`."""
         return self._design(SampleTree.build(self.X @ metric))
@@ -130,7 +136,9 @@ class Scales:
             found.append(np.c_[own, nearest(tree, tree.X[own], m, tree.scales[own])[1]])
             found.append(np.c_[more, graded(tree, tree.X[more], radii, radii, m, 3.0)])
             shares.append(np.r_[hard, np.ones(len(more))] * (len(own) / (len(own) + len(more))) ** 0.5)
-        places, share = np.concatenate(found), np.concatenate(shares)
+        return self._of(tree, np.concatenate(found), np.concatenate(shares))
+
+    def _of(self, tree: SampleTree, places: IntArray, share: FloatArray) -> Design:
         places, share = places[places[:, 1] >= 0], share[places[:, 1] >= 0]
         rows, parts = tree.order[places], []
         for part in split(len(rows), 2**17 / self.X.shape[1]):

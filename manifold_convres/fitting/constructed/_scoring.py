@@ -50,6 +50,12 @@ class Scoring:
         starts = [self._rescaled(start._replace(logs=np.log(guess)), few, False) for guess in guesses]
         best = np.argmin([self._loss(misses) for misses in starts])
         plain = self._descend(self._rescaled(starts[best].prior, design), changes[:0])
+        # A smooth function that the samples only just resolve is noise on every thinned set of them.
+        if (noise := plain.prior.parameters.noise) > 0.5 and len(self.Y) > 40 and not self.known:
+            guess = medians._replace(length=2 * spacing + 1e-7, smoothness=30, other_sill=1e-4, noise=1e-4)
+            close = self._rescaled(start._replace(logs=np.log(guess)), self.scales.left_out())
+            if np.mean(close.errors**2) < noise / 4:
+                return self._descend(close, changes[:0]).prior
         finest = np.sqrt(np.mean(plain.errors[-len(design.rows) // 4 :] ** 2))
         price = curved * _BENDING / (finest + 1e-150)
         if not anisotropic or price > 0.4:

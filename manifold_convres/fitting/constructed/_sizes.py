@@ -7,10 +7,11 @@ import numpy as np
 
 from ..._util import BoolArray, FloatArray
 from ...atlas import FEW_COLUMNS, Cover, Patches, evenly
+from .._samples import Samples
 from ._levels import Fit, LevelSolver
 
 _EXACT = 1e-9  # of the range of the targets: no other size could do usefully better
-_FEW = 5000  # samples, for which one chart of them all is cheap
+_FEW = 500  # samples, for which one chart of them all is cheap
 _MOST_SAMPLES = 5000  # in an r/2 ball; more would only lower noise that is already averaged out
 
 
@@ -20,9 +21,10 @@ def select_size(solvers: list[LevelSolver]) -> list[LevelSolver]:
     solvers[top].tune(solvers[top].probes)
     solvers[0].mixture = solvers[top].mixture
     # Held-out samples cannot rank exact fits. One polynomial that is exact is the safest between the samples.
-    if top < len(solvers) - 1 and whole.cover.size < _FEW and _is_exact(solvers[top], 1e-5):
+    cheap = whole.cover.size < _FEW or (whole.cover.size < 10 * _FEW and _is_affine(whole.samples))
+    if top < len(solvers) - 1 and cheap and _is_exact(solvers[top], 1e-5):
         whole.tune(whole.probes, solvers[top].mixture)
-        if _is_exact(whole, 1e-6):
+        if _is_exact(whole, 1e-6 if whole.cover.size >= _FEW else 1e-7):
             return [whole]
     for solver in solvers[2:]:
         if solver.cover.size > _MOST_SAMPLES or _suffices(solvers[top]):
@@ -61,6 +63,11 @@ def _suffices(solver: LevelSolver) -> bool:
 
 def _is_exact(solver: LevelSolver, tolerance: float) -> bool:
     return bool(np.mean(solver.trial.held_out[:, 0] ** 2) < tolerance**2)
+
+
+def _is_affine(samples: Samples) -> bool:
+    X, Y = (evenly(array, _FEW) - array.mean(axis=0) for array in samples[:2])
+    return X.shape[1] <= FEW_COLUMNS and bool(np.abs(X @ np.linalg.lstsq(X, Y)[0] - Y).max() < _EXACT)
 
 
 def _pays(finer: LevelSolver, coarser: LevelSolver) -> bool:
