@@ -24,7 +24,8 @@ def learn_priors(samples: Samples, rounding: FloatArray, options: Options) -> li
         if options.graph:  # in the surrounding space that is a plane, which says nothing of a chart
             return Prior(np.log(Parameters(1e-6, 1, 1e-30, 1e-30, 10, 1, 1, 0.5)), np.array(1.0))
         least = (rounding / spreads**2)[outputs].min(initial=1.0)
-        return Scoring(scales, Y[:, outputs] / spreads[outputs], options.n_jobs, search, least, known).run()
+        own = Y[:, outputs] / spreads[outputs]
+        return Scoring(scales.of(outputs), own, options.n_jobs, search, least, known).run()
 
     varying, design = np.flatnonzero(np.ptp(Y, axis=0)), scales.design
     if options.shared or options.graph or len(varying) < 2 or len(design.rows) < 10:

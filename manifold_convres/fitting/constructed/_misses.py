@@ -73,6 +73,14 @@ class Scales:
         """The design for distances in `X` itself."""
         return self._design(self._tree)
 
+    def of(self, outputs: IntArray) -> "Scales":
+        """Return the scales that some outputs would have alone."""
+        if len(outputs) in (0, self.Y.shape[1]):
+            return self
+        alone = Scales(self.X, self.Y[:, outputs], self.weights)
+        alone._tree = self._tree
+        return alone
+
     def left_out(self) -> Design:
         """Return the design in which a few samples are predicted from their nearest neighbours."""
         some, m = evenly(self._tree.X, _TARGETS // 3), min(_NEIGHBOURS, len(self.X))
