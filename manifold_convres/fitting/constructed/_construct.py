@@ -68,7 +68,7 @@ def construct(
     """
     X, Y, weights = samples
     offset, scale = (Y.max(axis=0) + Y.min(axis=0)) / 2, np.maximum(np.ptp(Y, axis=0) / 2, options.noise or 0)
-    unit, origin = np.where(scale > 0, scale, 1), np.median(evenly(X, 1000), axis=0)
+    unit, origin = np.where(scale > 0, scale.clip(1e-150), 1), np.median(evenly(X, 1000), axis=0)
     factor, known, fits = weights.mean() / row_weight, options.noise is not None, []
     rounding = (rounding_variance(Y) if options.noise is None else options.noise**2 / factor) / unit**2
     least = np.maximum(scatter / unit**2, rounding * factor**known)
@@ -76,7 +76,7 @@ def construct(
     for prior, outputs in learn_priors(samples, rounding, options):
         metric = prior.metric / np.linalg.svd(prior.metric)[1][-1] if np.ndim(prior.metric) else None
         prior = prior.in_metric(np.array(1.0) if metric is None else metric)
-        model = Model([], offset[outputs], scale[outputs], origin, metric)
+        model = Model([], offset[outputs], (unit * (scale > 0))[outputs], origin, metric)
         tree = SampleTree.build(model.mapped(X))
         own = Samples(tree.X, samples.Y.take(outputs, axis=1)[tree.order], samples.weights[tree.order])
         noise = Noise(factor, least[outputs], rounding[outputs], known, own.Y.var(axis=0))

@@ -36,6 +36,8 @@ def solve(
         seen = observe(block, chart)
         H, held = len(seen.held), held_out[count : count + len(seen.held)]
         means, spreads = _average(block, seen, components, noise, held)
+        # In a chart that bends far round, even samples reach a third, and more if it holds them all.
+        unfilled = max(1.5 * seen.sparsity - 0.5, 0.0) * (seen.n_outer > 0)
         found = lapack.multiply(means, basis.projection, True)
         at_nodes = lapack.multiply(found, basis.values, False)
         at_held = lapack.multiply(seen.held_terms, found, True)
@@ -45,7 +47,7 @@ def solve(
                 lost += (
                     (means[output, i] - at_nodes[output, i]) ** 2
                     / Q
-                    * (seen.sparsity**2 if block.projected else 1)
+                    * (unfilled**2 if block.projected else 1)
                 )
             for i in range(V):
                 spreads[output, i] = np.log(spreads[output, i] + lost)
@@ -59,7 +61,7 @@ def solve(
         logs = lapack.multiply(spreads, basis.coarse_projection, True)
         # Where a chart bends into its normals, most nodes lie off the manifold, so samples set the level.
         bent = np.count_nonzero(block.widths[chart]) > block.dim
-        among = max(1 - patches.gaps[chart] / patches.supports[chart], 0.0) * (1 - seen.sparsity) ** 4
+        among = max(1 - patches.gaps[chart] / patches.supports[chart], 0.0) * (1 - unfilled) ** 4
         for output in range(k):
             excess = 0.0
             for h in range(H * bent):
