@@ -21,7 +21,8 @@ from ..fitting.trained import Trainer
 from ..manifolds import Geometry, as_geometry
 from ..model import MAX_DEGREE, Architecture, Fitted, Group
 from ._atlas import Atlas, find_dimension
-from ._derivatives import Derivatives
+from ._derivatives import Derivatives, Tangents
+from ._gradients import site_slopes
 from ._validation import check_atlas_parameters, check_points
 
 if TYPE_CHECKING:
@@ -72,19 +73,22 @@ class AtlasEstimator(BaseEstimator):
         weights: FloatArray,
         labels: bool = False,
         noise: float | None = None,
+        gradients: FloatArray | None = None,
     ) -> tuple[Fitted, FloatArray]:
         """Fit `Y`, (n, k), which may be `labels`. Return the fit and its held-out residuals, (n, k).
 
         The weights are (n, k), or (n, 1) for all outputs. A cell of weight zero is not read.
+        The `gradients` are (n, k, U), and NaN where unknown.
         """
         self.loss_history_: list[FloatArray] = []
         geometries, dim = geometry.candidates(X), self.intrinsic_dim
         sites: list[FloatArray] = []
         groups, residuals = [], np.zeros(Y.shape)
-        for rows, outputs, own in weight_patterns(weights, Y.shape[1]):
+        for rows, outputs, own in weight_patterns(weights, Y.shape[1], gradients):
             samples = Samples(X[rows], Y[rows].take(outputs, axis=1), own)
+            given = None if gradients is None else gradients[rows][:, outputs]
             first, *others = (
-                self._construct(candidate, samples, dim, labels, noise) for candidate in geometries
+                self._construct(candidate, samples, given, dim, labels, noise) for candidate in geometries
             )
             trusted = [first, *(other for other in others if _agree_between(first, other, *samples[:2]))]
             best = min(trusted, key=lambda attempt: np.log(own @ attempt.row_residuals**2 + 1e-300).sum())
@@ -100,7 +104,7 @@ class AtlasEstimator(BaseEstimator):
         return Fitted(best.geometry, best.dim, union, groups), residuals
 
     def _construct(
-        self, geometry: Geometry, rows: Samples, dim: int | None, labels: bool, noise: float | None
+        self, geometry: Geometry, rows: Samples, gradients: FloatArray | None, dim: int | None, labels: bool, noise: float | None
     ) -> "_Attempt":
         points, Y, weights = geometry.embed(rows.X), rows.Y, rows.weights
         first, site = distinct_sites(points, self.n_jobs)
@@ -117,7 +121,11 @@ class AtlasEstimator(BaseEstimator):
             blocks=blocks, noise=noise, shared=labels, n_jobs=self.n_jobs, verbose=bool(self.verbose),
         )  # fmt: skip
         samples = Samples(sites, means, np.bincount(site, weights).astype(float))
-        fits = construct(samples, options, weights.mean(), weights @ scatter**2 / weights.sum())
+        slopes = None
+        if gradients is not None and not np.isnan(gradients).all():
+            tangent = Tangents(geometry, sites, dim).at(rows.X, self.n_jobs)
+            slopes = site_slopes(tangent, gradients, weights, first, site)
+        fits = construct(samples, options, weights.mean(), weights @ scatter**2 / weights.sum(), slopes)
         return _Attempt(geometry, dim, sites, fits, site, scatter)
 
     def _train(self, fit: Construction, labels: bool) -> Construction:

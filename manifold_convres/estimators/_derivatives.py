@@ -1,32 +1,43 @@
 """Derivatives of a fitted function along its manifold."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from .._util import FloatArray, serial_blas, split
 from ..fitting.constructed import learn_retraction
-from ..manifolds import Tangent
+from ..manifolds import Geometry, Tangent
 from ..model import Fitted, Retraction
 
 
-class Derivatives:
-    """The gradient and the Laplacian of `fitted`. A bare cloud's surface is learned when first needed."""
+@dataclass
+class Tangents:
+    """The tangent planes of a geometry. A bare cloud's surface is learned from `sites` when first needed."""
 
-    def __init__(self, fitted: Fitted) -> None:
-        self.fitted = fitted
-        self._retraction: Retraction | None = None
+    geometry: Geometry
+    sites: FloatArray
+    dim: int
+    _retraction: Retraction | None = None
 
-    def tangent(self, X: FloatArray, n_jobs: int | None, curvature: bool = False) -> Tangent:
+    def at(self, X: FloatArray, n_jobs: int | None, curvature: bool = False) -> Tangent:
         """Return the geometry's own tangent planes, or else those of a surface fitted to the samples."""
-        if (known := self.fitted.geometry.tangent(X)) is not None:
+        if (known := self.geometry.tangent(X)) is not None:
             return known
         n, D = X.shape
-        if self.fitted.dim == D:
+        if self.dim == D:
             identity = np.broadcast_to(np.eye(D), (n, D, D))
             return Tangent(identity, identity, np.zeros((n, D)))
         if self._retraction is None:
             with serial_blas():
-                self._retraction = learn_retraction(self.fitted.sites, self.fitted.dim, n_jobs)
+                self._retraction = learn_retraction(self.sites, self.dim, n_jobs)
         return self._retraction.tangent(X, curvature, n_jobs)
+
+
+class Derivatives:
+    """The gradient and the Laplacian of `fitted`."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self.fitted, self.tangent = fitted, Tangents(fitted.geometry, fitted.sites, fitted.dim).at
 
     def gradient(self, X: FloatArray, n_jobs: int | None) -> FloatArray:
         """Return tangent gradients, (n, k, U), in the user's terms."""

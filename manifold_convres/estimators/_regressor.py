@@ -13,7 +13,7 @@ from .._util import FloatArray
 from ..atlas import between_sites
 from ._base import AtlasEstimator
 from ._targets import prepare
-from ._validation import all_or_nothing, check_targets
+from ._validation import all_or_nothing, check_gradients, check_targets
 
 
 @dataclass(eq=False, repr=False)
@@ -90,16 +90,17 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
     _estimator_kind = "regressor"
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, gradients: Any = None) -> Self:
         """Fit targets `y`, (n,) or (n, k), at points `X`, (n, D). Among several, NaN means not measured.
 
         A weight is an inverse noise variance. There is one for each row, or one for each cell of `y`.
+        `gradients` are as `predict_gradient` returns them, and NaN where unknown. Their noise is learned.
         """
         geometry, X = self._check_fit(X)
         y = check_targets(y, len(X))
-        targets = prepare(self, geometry, X, y.reshape(len(X), -1), sample_weight)
-        latent, weights, noise = targets.latent(self.noise)
-        fitted, residuals = self._fit(geometry, targets.X, latent, weights, noise=noise)
+        targets = prepare(self, geometry, X, y.reshape(len(X), -1), sample_weight, check_gradients(gradients, y))
+        latent, weights, noise, gradients = targets.latent(self.noise)
+        fitted, residuals = self._fit(geometry, targets.X, latent, weights, noise=noise, gradients=gradients)
         errors = targets.rmse(latent - residuals)
         self.target_shape_, self.outliers_ = list(y.shape[1:]), targets.outliers
         self.cv_rmse_ = float(np.linalg.norm(errors)) if y.ndim == 1 or self.vector_field else errors

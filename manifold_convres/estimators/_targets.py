@@ -20,15 +20,19 @@ class Targets(NamedTuple):
     X: FloatArray
     Y: FloatArray  # (n, k), or a vector's embedded components
     weights: FloatArray  # (n, k), or (n, 1) for all outputs
+    gradients: FloatArray | None  # (n, k, U)
     link: Link | None
     outliers: IntArray  # among the user's rows
 
-    def latent(self, noise: float | None) -> tuple[FloatArray, FloatArray, float | None]:
-        """Return the values that the charts fit, their weights, and the `noise` in their unit."""
-        if not isinstance(self.link, Angle):
-            return self.link.latent(self.Y) if self.link else self.Y, self.weights, noise
-        weights = np.tile(self.weights, min(self.weights.shape[1], 2))
-        return self.link.latent(self.Y), weights, noise and noise * 2 * np.pi / self.link.period
+    def latent(self, noise: float | None) -> tuple[FloatArray, FloatArray, float | None, FloatArray | None]:
+        """Return the values that the charts fit, their weights, and in their unit the `noise` and gradients."""
+        link, weights = self.link, self.weights
+        if link is None:
+            return self.Y, weights, noise, self.gradients
+        if isinstance(link, Angle):
+            weights, noise = np.tile(weights, min(weights.shape[1], 2)), noise and noise * 2 * np.pi / link.period
+        gradients = None if self.gradients is None else link.latent_gradients(self.Y, self.gradients)
+        return link.latent(self.Y), weights, noise, gradients
 
     def rmse(self, held_out: FloatArray) -> FloatArray:
         """Return the error, (k,), of `held_out` latent values."""
@@ -38,10 +42,12 @@ class Targets(NamedTuple):
 
 
 @serial_blas()
-def prepare(regressor: Any, geometry: Geometry, X: FloatArray, Y: FloatArray, sample_weight: Any) -> Targets:
+def prepare(regressor: Any, geometry: Geometry, X: FloatArray, Y: FloatArray, sample_weight: Any, gradients: FloatArray | None) -> Targets:
     """Return the targets `Y`, (n, k), as the parameters of `regressor` describe them."""
     _check_parameters(regressor)
     period, noise, vectors = regressor.period, regressor.noise, regressor.vector_field
+    if vectors and gradients is not None:
+        raise ValueError("gradients serve scalar outputs. Fit the components with vector_field=False to use them.")
     weights = check_weights(sample_weight, len(X), None if vectors else Y.shape[1]).reshape(len(X), -1)
     weights = _without(weights, np.isnan(Y), vectors)
     measured: Any = weights.any(axis=1)
@@ -58,10 +64,16 @@ def prepare(regressor: Any, geometry: Geometry, X: FloatArray, Y: FloatArray, sa
         link = choose_warp(points, Y, weights, bounds, bool(noise), regressor.n_jobs)
     if noise == 0:
         _check_single_valued(points(), link.latent(Y) if link else Y)
-    if not (used := weights.any(axis=1)).all():
+    discounted, used = outliers.any(axis=1), weights.any(axis=1)
+    if gradients is not None:
+        cells = np.where(weights[..., None] > 0, gradients, np.nan).reshape(len(X), -1)
+        codes = find_outliers(points, cells, ~np.isnan(cells))
+        gradients = np.where(codes, np.nan, cells).reshape(gradients.shape)[used]
+        discounted |= codes.any(axis=1)
+    if not used.all():
         X, Y, weights = X[used], Y[used], weights[used]
     Y = _as_ambient(geometry, X, Y) if vectors else Y
-    return Targets(X, Y, weights, link, np.flatnonzero(outliers.any(axis=1)))
+    return Targets(X, Y, weights, gradients, link, np.flatnonzero(discounted))
 
 
 def _is_auto(bounds: Any) -> bool:

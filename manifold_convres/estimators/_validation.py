@@ -75,6 +75,23 @@ def check_targets(y: Any, n: int) -> FloatArray:
     return y
 
 
+def check_gradients(gradients: Any, y: FloatArray) -> FloatArray | None:
+    """Return the gradients of the targets `y` as (n, k, U), with NaN where unknown."""
+    if gradients is None:
+        return None
+    gradients, Y = _rows(gradients, "gradients", len(y), allow_nd=True), y.reshape(len(y), -1)
+    if y.shape not in (gradients.shape[:-1], gradients.shape):  # on a line, the last axis may be left out
+        raise ValueError(
+            f"gradients has shape {gradients.shape}. For y of shape {y.shape} it must be "
+            f"({', '.join(map(str, y.shape))}, components), as predict_gradient returns it."
+        )
+    gradients = gradients.reshape(*Y.shape, -1)
+    _finite(np.where(np.isnan(gradients), 0, gradients), "gradients")
+    if (alone := np.isnan(Y)[..., None] & ~np.isnan(gradients)).any():
+        _refuse(alone, "gradients", "a slope of a target that is NaN", "Give its value too, or make both NaN.")
+    return gradients
+
+
 def check_weights(sample_weight: Any, n: int, k: int | None = None) -> FloatArray:
     """Return non-negative weights, (n,), or (n, k) if `k` is given. The largest is one."""
     if sample_weight is None:
@@ -110,9 +127,9 @@ def _with_days(X: Any) -> Any:
     return X
 
 
-def _rows(values: Any, name: str, n: int) -> FloatArray:
+def _rows(values: Any, name: str, n: int, allow_nd: bool = False) -> FloatArray:
     refuse_masked(values, name)
-    array = check_array(values, dtype=np.float64, ensure_2d=False, ensure_all_finite=False, input_name=name)
+    array = check_array(values, dtype=np.float64, ensure_2d=False, allow_nd=allow_nd, ensure_all_finite=False, input_name=name)
     if len(array) != n:
         raise ValueError(f"X has {n} rows but {name} has {len(array)}. They must match.")
     return array

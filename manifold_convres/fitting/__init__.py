@@ -3,10 +3,11 @@
 from ._calibration import calibrate
 from ._link import choose_angle, choose_warp, find_bounds
 from ._outliers import find_outliers, is_usual_code
-from ._samples import Samples, weight_patterns
+from ._samples import Samples, Slopes, weight_patterns
 
 __all__ = [
     "Samples",
+    "Slopes",
     "calibrate",
     "choose_angle",
     "choose_warp",

@@ -34,6 +34,10 @@ class Warp:
         Z[:, bent] = np.log1p(self.rates[bent] * Z[:, bent]) / self.rates[bent]
         return Z
 
+    def latent_gradients(self, Y: FloatArray, gradients: FloatArray) -> FloatArray:
+        """Return the gradients, (n, k, U), of the latent values of samples."""
+        return gradients / (1 + self.rates * (Y - self.origins))[..., None]
+
     def jets(self, latent: FloatArray) -> FloatArray:
         """Return the jets of the targets, from those of the latent values."""
         t = np.minimum(self.rates * latent[0], 0)
@@ -66,6 +70,11 @@ class Angle:
         """Return the latent values, (n, 2 k), of samples, (n, k)."""
         radians = (Y - self.middles) % self.period * (2 * np.pi / self.period)
         return np.hstack([np.cos(radians), np.sin(radians)])
+
+    def latent_gradients(self, Y: FloatArray, gradients: FloatArray) -> FloatArray:
+        """Return the gradients, (n, 2 k, U), of the latent values of samples."""
+        cos, sin = np.split(self.latent(Y)[..., None] * (2 * np.pi / self.period), 2, axis=1)
+        return np.hstack([-sin * gradients, cos * gradients])
 
     def jets(self, latent: FloatArray) -> FloatArray:
         """Return the jets of the targets, from those of the latent values."""

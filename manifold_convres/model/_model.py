@@ -36,7 +36,7 @@ class Model:
 
     def mapped(self, X: FloatArray) -> FloatArray:
         """Return embedded points, (n, D), in the coordinates of the charts."""
-        return self._stretched(X - self.origin)
+        return self.stretched(X - self.origin)
 
     def check(self, D: int, k: int) -> None:
         """Raise ValueError unless the arrays describe `k` outputs in `D` dimensions."""
@@ -51,7 +51,8 @@ class Model:
         for level in self.levels:
             level.check(D, k)
 
-    def _stretched(self, vectors: FloatArray) -> FloatArray:
+    def stretched(self, vectors: FloatArray) -> FloatArray:
+        """Return vectors, (..., D), in the coordinates of the charts."""
         # Unlike BLAS, einsum rounds a row the same way in every batch.
         return vectors if self.metric is None else np.einsum("...D,DE->...E", vectors, self.metric)
 
@@ -63,7 +64,7 @@ class Model:
 
     def jets(self, X: FloatArray, directions: FloatArray | None = None, n_jobs: int | None = 1) -> FloatArray:
         """Return the jet, (J, n, k), at `X`, (n, D), along `directions`, (n, t, D); without them, values."""
-        X, directions = self.mapped(X), None if directions is None else self._stretched(directions)
+        X, directions = self.mapped(X), None if directions is None else self.stretched(directions)
         rows = 1 if directions is None else directions.shape[1] + 2
         largest = min(65_536, 2**21 / (rows * (X.shape[1] + 8 * len(self.scale))))
         parts = split(len(X), min(largest, max(1000, len(X) / worker_count(n_jobs) + 1)))

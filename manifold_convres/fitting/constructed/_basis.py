@@ -83,7 +83,7 @@ def choose_terms(thinness: tuple[int, ...], count: int, degree: int) -> IntArray
 def evaluate(terms: IntArray, u: FloatArray) -> FloatArray:
     """Return the terms, (M, n), at points `u`, (K, n)."""
     n = u.shape[1]
-    B, lower = np.ones((len(terms), n)), np.zeros((len(terms), len(u), 2), np.uint16)
+    B, lower = np.ones((len(terms), n), u.dtype), np.zeros((len(terms), len(u), 2), np.uint16)
     # The recurrence runs on whole terms: parent * T_p = 2 u * (parent * T_(p-1)) - parent * T_(p-2).
     for term in range(1, len(terms)):
         parent, j, p = terms[term, 0], terms[term, 1], terms[term, 2]

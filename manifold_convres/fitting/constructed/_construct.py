@@ -26,7 +26,7 @@ from ...atlas import (
 )
 from ...model import Level, Model, Polynomials, blend
 from .._gates import stacking_gates
-from .._samples import Samples
+from .._samples import Samples, Slopes
 from ._groups import learn_priors
 from ._levels import Fit, LevelSolver
 from ._options import Options
@@ -60,14 +60,20 @@ class Construction(NamedTuple):
 
 
 def construct(
-    samples: Samples, options: Options, row_weight: float = 1.0, scatter: FloatArray | float = 0.0
+    samples: Samples,
+    options: Options,
+    row_weight: float = 1.0,
+    scatter: FloatArray | float = 0.0,
+    slopes: Slopes | None = None,
 ) -> list[Construction]:
     """Fit the outputs, in groups that share a prior.
 
     A new observation has the weight `row_weight`, and at least the variance `scatter` of repeated ones.
     """
-    X, Y, weights = samples
+    (X, Y, weights), slopes = samples, slopes or Slopes.none(samples)
     offset, scale = (Y.max(axis=0) + Y.min(axis=0)) / 2, np.maximum(np.ptp(Y, axis=0) / 2, options.noise or 0)
+    if slopes.values.size:  # equal values may yet have slopes
+        scale = np.where(scale > 0, scale, np.abs(slopes.orthonormal().values).max(axis=(0, 1)) * np.ptp(X, axis=0).max())
     unit, origin = np.where(scale > 0, scale.clip(1e-150), 1), np.median(evenly(X, 1000), axis=0)
     factor, known, fits = weights.mean() / row_weight, options.noise is not None, []
     rounding = (rounding_variance(Y) if options.noise is None else options.noise**2 / factor) / unit**2
@@ -79,13 +85,15 @@ def construct(
         model = Model([], offset[outputs], (unit * (scale > 0))[outputs], origin, metric)
         tree = SampleTree.build(model.mapped(X))
         own = Samples(tree.X, samples.Y.take(outputs, axis=1)[tree.order], samples.weights[tree.order])
+        directions, values = slopes.directions[tree.order], slopes.values[tree.order][..., outputs]
+        own_slopes = Slopes(model.stretched(directions), values / unit[outputs]).orthonormal()
         noise = Noise(factor, least[outputs], rounding[outputs], known, own.Y.var(axis=0))
         covers, chances = _covers(tree, options, prior.distortion), difficulty(own.Y)
         finest = covers[len(covers) > 1]
         # Samples that stray from the finest charts' quadrics may be tracks or layers in a thicker domain.
         spans = replace(finest, bare=False).at(evenly(tree.X, 32)).spans
         layered = options.bare and bool(np.mean(spans > options.dim) > 0.3)
-        solvers = [LevelSolver(own, cover, prior, noise, options, chances, layered) for cover in covers]
+        solvers = [LevelSolver(own, own_slopes, cover, prior, noise, options, chances, layered) for cover in covers]
         levels, held_out = _fit_levels(solvers)
         means, log_variances = map(list, zip(*levels, strict=True))
         log_variance = Model(

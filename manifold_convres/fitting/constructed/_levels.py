@@ -11,7 +11,7 @@ from scipy import sparse
 from ..._util import FloatArray, IntArray, lengths, on_threads, on_workers, split
 from ...atlas import FINEST, Cover, Patches, evenly, graded, members
 from ...model import Polynomials
-from .._samples import Samples
+from .._samples import Samples, Slopes
 from ._basis import LINEAR_LIMIT, UNUSED, Basis, basis
 from ._mixture import Mixture, choose_mixture
 from ._observations import Block
@@ -51,6 +51,7 @@ class LevelSolver:
     """Fits charts of `cover` to `samples`, which are in the order of its tree."""
 
     samples: Samples
+    slopes: Slopes
     cover: Cover
     prior: Prior
     noise: Noise
@@ -92,14 +93,7 @@ class LevelSolver:
             seen.append(block._replace(outer=np.where(remote, -1, block.outer)))
         work = len(self.samples.X) / _LARGE * (len(seen[0].basis.terms) / 45) ** 1.5
         self.mixture = choose_mixture(
-            self.prior,
-            self._size,
-            seen,
-            start,
-            self.noise,
-            self.options.graph,
-            0.4 * min(1, work),
-            self.cover.n_jobs,
+            self.prior, self._size, seen, start, self.noise, self.options, 0.4 * min(1, work)
         )
 
     def fit(self, patches: Patches, show: bool = False) -> Fit:
@@ -121,7 +115,8 @@ class LevelSolver:
     def _projected(self) -> bool:
         """Whether samples observe the polynomial. With many normals, nodes cannot tell where they lie."""
         normals = np.count_nonzero(self.probes.widths, axis=1).mean() - max(self.cover.dim, 2)
-        return bool(self.cover.size > _CROWDED or normals > (0.6 if self.cover.size > 2 * FINEST else 1.8))
+        bent = normals > (0.6 if self.cover.size > 2 * FINEST else 1.8)
+        return bool(self.cover.size > _CROWDED or bent or self.slopes.values.size)
 
     def _basis(self, thinness: tuple[int, ...], thinned: bool) -> Basis:
         """More samples and more coordinates support more terms, up to a budget of multiplications."""
@@ -135,6 +130,7 @@ class LevelSolver:
         wanted = (
             45.5 * np.sqrt(size / FINEST) * 1.5 ** sum(widths[2:dim]) * (1 + normals * (FINEST / size) ** 0.4)
         )
+        wanted *= (1 + self.slopes.values.shape[1] * (not thinned)) ** 0.75  # slopes resolve more detail
         budget = (4e8 + 1.2e5 * n) * 3.0 ** (dim - 2 + normals / 3)
         solves = 10 if self.cover.is_whole else 3 * n / size + 40
         affordable = max(min(np.cbrt(budget / solves), np.sqrt(0.4 * budget / n)), 120)
@@ -170,7 +166,7 @@ class LevelSolver:
                 (self.cover.dim, self.cover.tangents, self.layered),
             )
             rest = own, starts, outer, nearby, p, widths[which], terms, projected, *shape
-            return which, Block(X, Y, weights, tree.scales, *rest)
+            return which, Block(X, Y, weights, tree.scales, *self.slopes, *rest, 1.0)
 
         tasks = []
         for kind in np.unique(kinds):
@@ -181,7 +177,8 @@ class LevelSolver:
         yield from on_threads(block, tasks, self.cover.n_jobs if len(kinds) > 200 else 1)
 
     def _solve(self, patches: Patches, blocks: list[tuple[IntArray, Block]], label: str) -> Fit:
-        tasks = [(block, self.mixture.components, self.noise) for _, block in blocks]
+        components, lever = self.mixture.components, self.mixture.lever
+        tasks = [(block._replace(lever=lever), components, self.noise) for _, block in blocks]
         results = on_workers(_solve_block, tasks, self.cover.n_jobs, label)
         means, log_variances, places, owners, held_out = zip(*results, strict=True)
         rows = np.concatenate([block.members[at] for (_, block), at in zip(blocks, places, strict=True)])

@@ -8,9 +8,11 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 
 from ..._util import FloatArray, IntArray, kernel, on_threads
 from ._observations import Block, observe
+from ._options import Options
 from ._posterior import Noise, Variograms, covariances, losses
 from ._prior import Prior
 from ._variogram import locate, look_up, tabulate
@@ -18,6 +20,7 @@ from ._variogram import locate, look_up, tabulate
 _RIDGES = 10 ** np.arange(-18, 3.6, 0.5)
 _MOST_TRIED, _MOST_KEPT = 8, 6
 _TIE = 1.0  # nats
+_LEVERS = np.array([-12, 8])  # the range of the log of a lever, in radii
 
 
 class Variant(NamedTuple):
@@ -62,6 +65,7 @@ class Mixture(NamedTuple):
     components: Components
     variants: list[Variant]
     smoothness: float
+    lever: float  # as in `Block`
 
 
 def choose_mixture(
@@ -70,9 +74,8 @@ def choose_mixture(
     probes: list[Block],
     start: Mixture | None,
     noise: Noise,
-    graph: bool,
+    options: Options,
     cost: float,
-    n_jobs: int | None,
 ) -> Mixture:
     """Search from `start` for the components that explain the `probes`, whose radius is about `size`.
 
@@ -97,13 +100,25 @@ def choose_mixture(
 
     exact = noise.known and not noise.rounding.any()
     ridges = np.r_[max(prior.parameters.noise / at_size(_PRIOR), _RIDGES[0]), _RIDGES[: 1 if exact else None]]
-    loss = np.empty((sum(len(block.widths) for block in probes) * len(noise.least), 0))
+
+    def score(blocks: list[Block], variants: list[Variant], lever: float) -> FloatArray:
+        tasks = [(block._replace(lever=lever), variograms(variants), ridges, noise) for block in blocks]
+        return np.concatenate(on_threads(_score, tasks, options.n_jobs)).reshape(-1, len(variants) * len(ridges))
+
+    def likeliest_lever(variant: Variant, bounds: FloatArray) -> float:
+        few = [block._replace(widths=block.widths[: 1 + len(block.widths) // 4]) for block in probes]
+        found = minimize_scalar(
+            lambda log: score(few, [variant], np.exp(log)).min(axis=1).sum(), bounds=bounds, options={"xatol": 1}
+        )
+        return float(np.exp(found.x))
+
+    loss, lever = np.empty((sum(len(block.widths) for block in probes) * len(noise.least), 0)), 1.0
+    if sloped := probes[0].slopes.size > 0:
+        lever = start.lever if start else likeliest_lever(_PRIOR, np.log(size) + _LEVERS)
     tried: list[Variant] = []
     new = [_PLANE, *(start.variants if start else [_PRIOR])]
     while new := [v for v in dict.fromkeys(new) if v not in tried][: min(4, _MOST_TRIED - len(tried))]:
-        found, tried = variograms(new), tried + new
-        scores = on_threads(_score, [(block, found, ridges, noise) for block in probes], n_jobs)
-        loss = np.hstack([loss, np.concatenate(scores).reshape(len(loss), -1)])
+        loss, tried = np.hstack([loss, score(probes, new, lever)]), tried + new
         # A few probes cannot overrule the prior, which was learned from every scale.
         distance = np.linalg.norm(tried, axis=1).clip(max=3)[:, None] + np.abs(
             np.log10(ridges / ridges[0])
@@ -115,6 +130,8 @@ def choose_mixture(
         }
         new = [near for variant, _ in kept for near in variant.beside()]
     variants = [variant for (variant, _), share in kept.items() if share > 0.05]
+    if sloped and not start:
+        lever = likeliest_lever(variants[0], np.log(lever) + np.array([-3, 3]))
     general = [(_PRIOR, ridges[0]), (_QUIET, 1.0)]
     # Where the probes cannot tell the function from a clear plane, the charts average the two.
     totals = loss.sum(axis=0) + 0.25 * distance.ravel() - 0.25 * distance.min(axis=1).repeat(len(ridges))
@@ -129,11 +146,11 @@ def choose_mixture(
         np.array([distinct.index(variant) for variant, _ in keys]),
         np.array([ridge for _, ridge in keys]),
         np.log([share for _, share in items]),
-        np.array([0.0 if key in general or graph else 0.3 if key[0] == _PLANE else 1.0 for key in keys]),
+        np.array([0.0 if key in general or options.graph else 0.3 if key[0] == _PLANE else 1.0 for key in keys]),
         keys.index(general[0]),
         at_size(_PRIOR) * noise.total,
     )
-    return Mixture(components, variants, prior.parameters.smoothness * 2 ** (variants[0].smoother / 2))
+    return Mixture(components, variants, prior.parameters.smoothness * 2 ** (variants[0].smoother / 2), lever)
 
 
 @kernel
@@ -142,10 +159,11 @@ def _score(block: Block, variograms: Variograms, ridges: FloatArray, noise: Nois
     scores = np.empty((len(block.widths), len(noise.least), len(variograms.tables), len(ridges)))
     for chart in range(len(scores)):
         seen = observe(block, chart)
+        slopes = seen.n_own - (block.starts[chart + 1] - block.starts[chart])
         for v in range(len(variograms.tables)):
             found = losses(seen, covariances(seen, variograms, v, False)[0], ridges, noise)
             for output, r in np.ndindex(found.shape):
-                scores[chart, output, v, r] = found[output, r]
+                scores[chart, output, v, r] = found[output, r] - slopes * np.log(block.lever) / 2
     return scores
 
 

@@ -1,7 +1,8 @@
 """What one chart observes: its own samples, and ever sparser ones around it.
 
 Its own samples are either values of the process, or values of the process's projection on the chart's
-polynomial. In the second form, any number of them reduce to one observation for each term.
+polynomial. In the second form, any number of them reduce to one observation for each term, and a sample may
+also observe the polynomial's slopes.
 """
 
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from ...model import saturate
 from ._basis import LINEAR_LIMIT, Basis, evaluate
 
 _FINE = 0.8  # of the fill distance: the steps between random samples are seldom much shorter
+_STEP = 1e-40  # an imaginary step gives a derivative without cancellation
 
 
 class Block(NamedTuple):
@@ -23,6 +25,8 @@ class Block(NamedTuple):
     Y: FloatArray
     weights: FloatArray
     scales: FloatArray  # as in `SampleTree`
+    directions: FloatArray  # (n, t, D), as in `Slopes`
+    slopes: FloatArray  # (n, t, k)
     members: IntArray
     starts: IntArray
     outer: IntArray  # (C, F): samples farther away, nearest first and ever sparser; padded with -1
@@ -34,6 +38,7 @@ class Block(NamedTuple):
     dim: int  # of the manifold
     tangents: int  # as in `Cover`
     layered: bool  # whether the samples may be tracks or layers in a domain of more dimensions
+    lever: float  # the noise of a value over that of a slope
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Threads share all the samples; another process is sent only the block's own.
@@ -42,7 +47,7 @@ class Block(NamedTuple):
             used.searchsorted(self.members),
             np.where(self.outer < 0, -1, used.searchsorted(self.outer)),
         )
-        return Block, (*(array[used] for array in self[:4]), members, self.starts, outer, *self[7:])
+        return Block, (*(array[used] for array in self[:6]), members, self.starts, outer, *self[9:])
 
 
 class Observations(NamedTuple):
@@ -56,7 +61,7 @@ class Observations(NamedTuple):
     moved: float  # the mean squared distance by which the own samples were put on the quadric
     n_outer: int
     n_remote: int  # the first of those, which are too far away to say what prior suits the chart
-    n_own: int  # samples, which may be more than N
+    n_own: int  # values and slopes, which may be more than N
     rest: FloatArray  # (k,): their squared residuals about the polynomial that fits them best
     sparsity: (
         float  # zero if the own samples fill the chart, and one if its gaps are far wider than their steps
@@ -65,8 +70,8 @@ class Observations(NamedTuple):
     held_roots: FloatArray  # (H,)
     held_terms: FloatArray  # (H, M)
     held_nodes: FloatArray  # (H, Q), or empty: the polynomial at each, from the values at the nodes
-    held_places: FloatArray  # (H, F + N): each as a combination of the observations
-    held_rest: FloatArray  # (k + 1, H): what is left of its value, and of its squared length
+    held_places: FloatArray  # (H J, F + N): its value and J - 1 slopes, as combinations of the observations
+    held_rest: FloatArray  # (H, J, J + k): what those leave of their products, and of the outputs
 
 
 @kernel
@@ -91,11 +96,13 @@ def observe(block: Block, chart: int) -> Observations:
     for j in range(len(located)):
         for i in range(direct if j < block.patches.axes.shape[1] else F):
             points[j, i] = located[j, i]
+    rates = np.zeros((K, n))
     for j in range(K):
         for i in range(Q):
             points[j, direct + i] = basis.nodes[j, i] * widths[chart, j]
         for i in range(n if widths[chart, j] else 0):
-            u[j, i] = saturate(located[j, F + i] / widths[chart, j], LINEAR_LIMIT)[0]
+            u[j, i], rate, _ = saturate(located[j, F + i] / widths[chart, j], LINEAR_LIMIT)
+            rates[j, i] = rate / widths[chart, j]
     _onto_quadric(block, chart, points, direct)
 
     roots, values, means, total = np.empty(F + n), np.empty((k + 1, F + n)), np.zeros(k), 1e-300
@@ -113,25 +120,65 @@ def observe(block: Block, chart: int) -> Observations:
     for row in own:
         filled += min(block.scales[row] / (_FINE * gap + 1e-300), 1.0) ** 2 / n
 
-    B, N = evaluate(basis.terms, u), M if block.projected and n > M else n
-    terms, places = np.empty((H, M)), np.zeros((H, F + N))
-    functionals, rest, held_rest = np.empty((0, Q)), np.zeros(k), np.zeros((k + 1, H))
+    B, J = evaluate(basis.terms, u), 1 + block.directions.shape[1] * block.projected
+    terms, columns = np.empty((H, M)), np.full((n, J), -1)
     for h in range(H):
         for a in range(M):
             terms[h, a] = B[a, inside[h]]
-        if N == n:
-            places[h, F + inside[h]] = 1.0
+    for i in range(n):
+        columns[i, 0] = i
+    for a in range(M * block.projected):
+        for i in range(n):
+            B[a, i] *= roots[F + i]
+    if J > 1:
+        B, values = _with_slopes(block, chart, own, u, rates, B, values, columns)
+    count, held = B.shape[1], columns[inside]
+    N = M if block.projected and count > M else count
+    places, rest, held_rest = np.zeros((H * J, F + N)), np.zeros(k), np.zeros((H, J, J + k))
+    for at, column in enumerate(held.ravel()):
+        if N == count and column >= 0:
+            places[at, F + column] = 1.0
+    functionals, from_nodes = np.empty((0, Q)), np.empty((0, Q))
     if block.projected:
-        for a in range(M):
-            for i in range(n):
-                B[a, i] *= roots[F + i]
-        B, values = (B.T.copy(), values) if N == n else _summarise(B, values, inside, places, rest, held_rest)
+        B, values = (B.T.copy(), values) if N == count else _summarise(B, values, held, places, rest, held_rest)
         functionals = lapack.multiply(B, basis.projection, False)
-    from_nodes = np.empty((0, Q)) if block.projected else lapack.multiply(terms, basis.projection, False)
+    else:
+        from_nodes = lapack.multiply(terms, basis.projection, False)
     return Observations(
-        points, roots[:direct], functionals, values, means, moved, F, max(F - block.nearby[chart], 0), n,
+        points, roots[:direct], functionals, values, means, moved, F, max(F - block.nearby[chart], 0), count,
         rest, (1 - filled) ** 2, start + inside, roots[F:][inside], terms, from_nodes, places, held_rest,
     )  # fmt: skip
+
+
+@kernel
+def _with_slopes(
+    block: Block,
+    chart: int,
+    own: IntArray,
+    u: FloatArray,
+    rates: FloatArray,
+    B: FloatArray,
+    values: FloatArray,
+    columns: IntArray,
+) -> tuple[FloatArray, FloatArray]:
+    """Append a column for each known slope to the terms `B` and the `values`, and note it in `columns`.
+
+    The chart's coordinates `u`, (K, n), change at these `rates` along its axes.
+    """
+    (K, n), t, axes, count = u.shape, block.directions.shape[1], block.patches.axes[chart], 0
+    moving, slopes = np.empty((K, n * t), np.complex128), np.zeros((len(values), n * t))
+    for i, row in enumerate(own):
+        root = block.lever * np.sqrt(block.weights[row])
+        for a in range(t):
+            if lapack.dot(block.directions[row], a, block.directions[row], a):
+                for j in range(K):
+                    speed = root * rates[j, i] * lapack.dot(axes, j, block.directions[row], a)
+                    moving[j, count] = complex(u[j, i], _STEP * speed)
+                for output in range(len(values) - 1):
+                    slopes[output, count] = root * block.slopes[row, a, output]
+                columns[i, 1 + a], count = n + count, count + 1
+    derivatives = evaluate(block.basis.terms, moving[:, :count].copy()).imag / _STEP
+    return np.hstack((B, derivatives)), np.hstack((values, slopes[:, :count].copy()))
 
 
 @kernel
@@ -215,23 +262,26 @@ def _summarise(
     R = lapack.factor(R, 1e-13 * R[0, 0])
     t = lapack.multiply(y, B, True)
     lapack.substitute(R, t, False)
-    reduced, rows = np.empty((k + 1, F + M)), np.empty((len(held), M))
+    reduced, rows = np.empty((k + 1, F + M)), np.zeros((held.size, M))
     for output in range(k + 1):
         for i in range(F + M):
             reduced[output, i] = values[output, i] if i < F else t[output, i - F]
     lapack.substitute(R, t, True)
     fitted = lapack.multiply(t, B, False)
-    for h in range(len(held)):
-        for a in range(M):
-            rows[h, a] = B[a, held[h]]
-    lapack.substitute(R, rows, False)
-    for h in range(len(held)):
-        for a in range(M):
-            places[h, F + a] = rows[h, a]
-        held_rest[k, h] = max(1 - lapack.dot(rows, h, rows, h), 1e-12)
     for output in range(k):
         for i in range(n):
             rest[output] += (y[output, i] - fitted[output, i]) ** 2
-        for h in range(len(held)):
-            held_rest[output, h] = y[output, held[h]] - fitted[output, held[h]]
+    for at, column in enumerate(held.ravel()):
+        for a in range(M * (column >= 0)):
+            rows[at, a] = B[a, column]
+    lapack.substitute(R, rows, False)
+    J = held.shape[1]
+    for h, j in np.ndindex(held.shape):
+        for a in range(M):
+            places[h * J + j, F + a] = rows[h * J + j, a]
+        for other in range(J):
+            held_rest[h, j, other] = -lapack.dot(rows, h * J + j, rows, h * J + other)
+        held_rest[h, j, j] = max(1 + held_rest[h, j, j], 1e-12)
+        for output in range(k * (held[h, j] >= 0)):
+            held_rest[h, j, J + output] = y[output, held[h, j]] - fitted[output, held[h, j]]
     return R, reduced

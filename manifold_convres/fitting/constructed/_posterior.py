@@ -192,22 +192,38 @@ def condition(seen: Observations, basis: Basis, matrices: Arrays, factors: Array
     for i in range(V):
         found = prior[i] - dot(rows, i, rows, i) + (1 - dot(rows, i, white, k)) ** 2 / ones
         variances[i] = max(found, JITTER * prior[i])
+    J = seen.held_rest.shape[1]
+    system, along = np.empty((J, J + k)), np.empty(J)
     for h in range(H):
-        polynomial, place = V + h, V + len(held) + h
-        constant = dot(rows, place, white, k)
-        precisions[h] = max(
-            dot(rows, place, rows, place) - constant**2 / ones + seen.held_rest[k, h] / ridge,
-            1e-12 * dot(rows, place, rows, place),
-        )
+        # The precision matrix of a sample's value and slopes, and beside it that matrix times their misses.
+        polynomial, place = V + h, V + len(held) + h * J
+        for a in range(J):
+            along[a] = dot(rows, place + a, white, k)
+            for b in range(a + 1):
+                product = dot(rows, place + a, rows, place + b)
+                system[a, b] = product - along[a] * along[b] / ones + seen.held_rest[h, a, b] / ridge
+                system[b, a] = system[a, b]
+            system[a, a] = max(system[a, a], 1e-12 * product, 1e-300)
+            for output in range(k):
+                system[a, J + output] = dot(rows, place + a, rest, output) + seen.held_rest[h, a, J + output] / ridge
+        for output in range(k):
+            changes[output, h] = ridge * system[0, J + output]  # the residual of the whole fit
+        for a in range(J - 1, 0, -1):  # its slopes are left out with it, by elimination
+            for b in range(a):
+                share, least = system[b, a] / system[a, a], 1e-12 * system[b, b]
+                for c in range(J + k):
+                    system[b, c] -= share * system[a, c]
+                system[b, b] = max(system[b, b], least)
+        precisions[h] = system[0, 0]
         if len(held):
             influence = (
-                dot(rows, polynomial, rows, place) + (1 - dot(rows, polynomial, white, k)) * constant / ones
+                dot(rows, polynomial, rows, place) + (1 - dot(rows, polynomial, white, k)) * along[0] / ones
             )
+            for output in range(k):
+                changes[output, h] = influence * system[0, J + output] / precisions[h]
         else:  # the sample observes the polynomial itself
-            influence = (1 - ridge * precisions[h]) / seen.held_roots[h]
-        for output in range(k):
-            miss = dot(rows, place, rest, output) + seen.held_rest[output, h] / ridge
-            changes[output, h] = influence * miss / precisions[h]
+            for output in range(k):
+                changes[output, h] = (system[0, J + output] / precisions[h] - changes[output, h]) / seen.held_roots[h]
     amplitudes = _amplitudes(seen, L, rest, ridge, np.exp(np.log(variances + ridge).mean()))
     lapack.substitute(L, rest, True)
     means = lapack.multiply(rest, cross, True)
