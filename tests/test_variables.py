@@ -147,6 +147,24 @@ def test_a_code_among_constants_classes_or_angles(period, y):
     assert_array_equal(ManifoldRegressor(period=period).fit(X, np.r_[999, y[1:]]).outliers_, [0])
 
 
+@pytest.mark.parametrize("noise", [0, 0.02])
+@pytest.mark.parametrize("copies", [1, 3])
+def test_wrong_readings_within_the_range_of_the_data_are_discounted(noise, copies):
+    P, y = np.tile(X, (copies, 1)), np.tile(hills(X), copies) + noise * np.resize(NOISE[1:], 300 * copies)
+    wrong = np.flatnonzero(np.abs(hills(X)) > 0.6)[:3]
+    clean = ManifoldRegressor().fit(np.delete(P, wrong, axis=0), np.delete(y, wrong))
+    y[wrong] *= -1
+    model = ManifoldRegressor().fit(P, y)
+    assert_array_equal(model.outliers_, wrong)
+    assert_allclose(model.predict(Q), clean.predict(Q), atol=1e-9)
+    assert model.cv_rmse_ == pytest.approx(clean.cv_rmse_)
+
+
+@pytest.mark.parametrize("y", [hills(X) + 0.3 * NOISE, (X[:, 0] > 0.5) + hills(X) / 9, rain(X), wall(X)])
+def test_noise_jumps_and_walls_hold_no_outliers(y):
+    assert not len(ManifoldRegressor(solver="construct").fit(X, y).outliers_)
+
+
 def test_neighbouring_extremes_support_each_other():
     y, pair = hills(X), np.argsort(np.linalg.norm(X - X[0], axis=1))[:2]
     y[pair] = 40, 60

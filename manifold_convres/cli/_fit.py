@@ -25,6 +25,7 @@ class _Samples(NamedTuple):
     X: FloatArray
     y: FloatArray
     weights: FloatArray | None
+    gradients: FloatArray | None
 
 
 def _coordinates(options: Namespace) -> list[str]:
@@ -69,10 +70,16 @@ def _refuse_gaps(table: Table, values: FloatArray, labels: list[str], rows: IntA
         )
 
 
+def _gradients(cells: FloatArray, k: int) -> FloatArray:
+    if cells.shape[1] % k:
+        raise ValueError(f"--gradients takes equally many columns for each of the {k} targets, in turn.")
+    return cells.reshape(len(cells), k, -1) if k > 1 else cells
+
+
 def _read_samples(options: Namespace) -> _Samples:
     names, weight = _coordinates(options), options.weight or []
     wanted = [*names, *options.target, *weight]
-    table = read_table(options.data, wanted, options.decimal)
+    table = read_table(options.data, wanted + (options.gradients or []), options.decimal)
     manifold, values, labels = _manifold(options, table), table.numbers(wanted), table.labels(wanted)
     n_coordinates, targets = len(table.labels(names)), table.labels(options.target)
     if not names and isinstance(manifold, Mesh):
@@ -94,8 +101,11 @@ def _read_samples(options: Namespace) -> _Samples:
         weights = np.where(np.isnan(y), 0, weights)
     _refuse_gaps(table, np.hstack([X, np.where(np.isnan(y), 0, y), weights]), labels, rows)
     weights = weights[rows] if weights.shape[1] > 1 else weights[rows].ravel()
+    gradients = (
+        _gradients(table.numbers(options.gradients)[rows], len(targets)) if options.gradients else None
+    )
     arguments = X[rows], y[rows] if targets[1:] else y[rows, 0], weights if weight else None
-    return _Samples(table, manifold, names or XYZ, targets, rows, len(y) - len(rows), *arguments)
+    return _Samples(table, manifold, names or XYZ, targets, rows, len(y) - len(rows), *arguments, gradients)
 
 
 def _report(model: ManifoldRegressor, samples: _Samples) -> None:
@@ -144,7 +154,7 @@ def run(options: Namespace) -> None:
             )
             start = time.perf_counter()
             with samples.table.pointing_at(samples.rows):
-                model.fit(samples.X, samples.y, samples.weights)
+                model.fit(samples.X, samples.y, samples.weights, samples.gradients)
             seconds = time.perf_counter() - start
             model.save(temporary, metadata={"columns": samples.columns, "targets": samples.targets})
         _report(model, samples)

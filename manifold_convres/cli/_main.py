@@ -61,6 +61,12 @@ def _parser() -> argparse.ArgumentParser:
         "--weight", type=_names, metavar="COL,..", help="sample weights: one, or one for each target"
     )
     fit.add_argument(
+        "--gradients",
+        type=_names,
+        metavar="COL,..",
+        help="known gradients, as predict --gradient writes them",
+    )
+    fit.add_argument(
         "--bounds", type=_bound, nargs=2, metavar=("LOW", "HIGH"), help="of the targets; either may be 'none'"
     )
     fit.add_argument("--period", type=float, help="the targets wrap, as a bearing does at 360")

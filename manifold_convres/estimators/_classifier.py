@@ -13,6 +13,7 @@ from sklearn.utils.validation import column_or_1d
 
 from .._util import FloatArray, IntArray
 from ._base import AtlasEstimator
+from ._fit import Rows, fit_rows
 from ._validation import all_or_nothing, check_weights, refuse_masked
 
 _MOST_SCORES = 2**28  # samples times classes
@@ -59,7 +60,9 @@ class ManifoldClassifier(ClassifierMixin, AtlasEstimator):
         weights = check_weights(sample_weight, len(X))
         X, labels, weights = X[weights > 0], labels[weights > 0], weights[weights > 0]
         Y = np.where(labels[:, None] == np.arange(len(classes))[int(len(classes) == 2) :], 1.0, -1.0)
-        fitted, residuals = self._fit(geometry, X, Y, weights[:, None], labels=True)
+        fitted, residuals, _, self.loss_history_ = fit_rows(
+            self, geometry, Rows(X, Y, weights[:, None], labels=True)
+        )
         self.classes_ = classes
         held_out = self._every_class(Y - residuals)
         self.cv_error_ = float(np.average(held_out.argmax(axis=1) != labels, weights=weights))

@@ -28,4 +28,6 @@ def site_slopes(
     gram, moments = np.split(normal, [basis.shape[1]], axis=2)
     sizes, axes = np.linalg.eigh(gram)
     seen = (sizes > 1e-9 * sizes[:, -1:])[..., None]
-    return Slopes(seen * axes.mT @ frame[first].mT, axes.mT @ moments / np.where(seen, sizes[..., None], np.inf))
+    return Slopes(
+        seen * axes.mT @ frame[first].mT, axes.mT @ moments / np.where(seen, sizes[..., None], np.inf)
+    )

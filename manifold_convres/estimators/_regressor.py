@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._util import FloatArray
 from ..atlas import between_sites
 from ._base import AtlasEstimator
+from ._fit import fit_rows
 from ._targets import prepare
 from ._validation import all_or_nothing, check_gradients, check_targets
 
@@ -69,7 +70,8 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
     cv_rmse_ : float, or ndarray of shape (k,) for several outputs
         Leave-one-out error in the units of `y`, noise included. For the gaps, see `expected_rmse`.
     outliers_ : ndarray of int
-        The rows in which a target was discounted: a code for a missing value, or a lone absurd reading.
+        The rows in which a target was discounted: a code for a missing value, or a reading that its
+        neighbours refute.
     loss_history_ : list of ndarray of shape (checks, 2)
         For each level that was trained, the training and held-out loss at every tenth step.
 
@@ -98,10 +100,13 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
         """
         geometry, X = self._check_fit(X)
         y = check_targets(y, len(X))
-        targets = prepare(self, geometry, X, y.reshape(len(X), -1), sample_weight, check_gradients(gradients, y))
-        latent, weights, noise, gradients = targets.latent(self.noise)
-        fitted, residuals = self._fit(geometry, targets.X, latent, weights, noise=noise, gradients=gradients)
-        errors = targets.rmse(latent - residuals)
+        targets = prepare(
+            self, geometry, X, y.reshape(len(X), -1), sample_weight, check_gradients(gradients, y)
+        )
+        rows = targets.latent(self.noise)
+        fitted, residuals, outliers, self.loss_history_ = fit_rows(self, geometry, rows)
+        targets = targets.without(outliers)
+        errors = targets.rmse(rows.Y - residuals)
         self.target_shape_, self.outliers_ = list(y.shape[1:]), targets.outliers
         self.cv_rmse_ = float(np.linalg.norm(errors)) if y.ndim == 1 or self.vector_field else errors
         return self._adopt(replace(fitted, link=targets.link))

@@ -8,9 +8,10 @@ import numpy as np
 
 from .._util import BoolArray, FloatArray, IntArray, serial_blas
 from ..atlas import distinct_sites
-from ..fitting import choose_angle, choose_warp, find_bounds, find_outliers, is_usual_code
+from ..fitting import choose_angle, choose_warp, find_outliers, is_usual_code
 from ..manifolds import Geometry, PointError, refuse_rows
 from ..model import Angle, Link
+from ._fit import Rows
 from ._validation import check_weights
 
 
@@ -22,17 +23,27 @@ class Targets(NamedTuple):
     weights: FloatArray  # (n, k), or (n, 1) for all outputs
     gradients: FloatArray | None  # (n, k, U)
     link: Link | None
-    outliers: IntArray  # among the user's rows
+    places: IntArray  # (n,): among the user's rows
+    outliers: IntArray  # likewise
 
-    def latent(self, noise: float | None) -> tuple[FloatArray, FloatArray, float | None, FloatArray | None]:
-        """Return the values that the charts fit, their weights, and in their unit the `noise` and gradients."""
+    def latent(self, noise: float | None) -> Rows:
+        """Return what the charts fit, with the `noise` in its unit."""
         link, weights = self.link, self.weights
         if link is None:
-            return self.Y, weights, noise, self.gradients
+            return Rows(self.X, self.Y, weights, self.gradients, noise)
         if isinstance(link, Angle):
-            weights, noise = np.tile(weights, min(weights.shape[1], 2)), noise and noise * 2 * np.pi / link.period
+            weights, noise = (
+                np.tile(weights, min(weights.shape[1], 2)),
+                noise and noise * 2 * np.pi / link.period,
+            )
         gradients = None if self.gradients is None else link.latent_gradients(self.Y, self.gradients)
-        return link.latent(self.Y), weights, noise, gradients
+        return Rows(self.X, link.latent(self.Y), weights, gradients, noise)
+
+    def without(self, outliers: BoolArray) -> "Targets":
+        """Discount the targets that have a latent value among the `outliers`."""
+        cells: Any = outliers.reshape(len(self.Y), -1, self.Y.shape[1]).any(axis=1)
+        rows = np.union1d(self.outliers, self.places[cells.any(axis=1)])
+        return self._replace(weights=self.weights * ~cells, outliers=rows)
 
     def rmse(self, held_out: FloatArray) -> FloatArray:
         """Return the error, (k,), of `held_out` latent values."""
@@ -42,12 +53,21 @@ class Targets(NamedTuple):
 
 
 @serial_blas()
-def prepare(regressor: Any, geometry: Geometry, X: FloatArray, Y: FloatArray, sample_weight: Any, gradients: FloatArray | None) -> Targets:
+def prepare(
+    regressor: Any,
+    geometry: Geometry,
+    X: FloatArray,
+    Y: FloatArray,
+    sample_weight: Any,
+    gradients: FloatArray | None,
+) -> Targets:
     """Return the targets `Y`, (n, k), as the parameters of `regressor` describe them."""
     _check_parameters(regressor)
     period, noise, vectors = regressor.period, regressor.noise, regressor.vector_field
     if vectors and gradients is not None:
-        raise ValueError("gradients serve scalar outputs. Fit the components with vector_field=False to use them.")
+        raise ValueError(
+            "gradients serve scalar outputs. Fit the components with vector_field=False to use them."
+        )
     weights = check_weights(sample_weight, len(X), None if vectors else Y.shape[1]).reshape(len(X), -1)
     weights = _without(weights, np.isnan(Y), vectors)
     measured: Any = weights.any(axis=1)
@@ -60,8 +80,8 @@ def prepare(regressor: Any, geometry: Geometry, X: FloatArray, Y: FloatArray, sa
     Y = Y if weights.all() else np.where(weights > 0, Y, np.nan)
     link: Link | None = choose_angle(Y, period) if period else None
     if not (period or vectors):
-        bounds = find_bounds(Y) if _is_auto(regressor.bounds) else _check_bounds(regressor.bounds, Y)
-        link = choose_warp(points, Y, weights, bounds, bool(noise), regressor.n_jobs)
+        given = None if _is_auto(regressor.bounds) else _check_bounds(regressor.bounds, Y)
+        link = choose_warp(points, Y, weights, given, bool(noise), regressor.n_jobs)
     if noise == 0:
         _check_single_valued(points(), link.latent(Y) if link else Y)
     discounted, used = outliers.any(axis=1), weights.any(axis=1)
@@ -73,7 +93,7 @@ def prepare(regressor: Any, geometry: Geometry, X: FloatArray, Y: FloatArray, sa
     if not used.all():
         X, Y, weights = X[used], Y[used], weights[used]
     Y = _as_ambient(geometry, X, Y) if vectors else Y
-    return Targets(X, Y, weights, gradients, link, np.flatnonzero(discounted))
+    return Targets(X, Y, weights, gradients, link, np.flatnonzero(used), np.flatnonzero(discounted))
 
 
 def _is_auto(bounds: Any) -> bool:

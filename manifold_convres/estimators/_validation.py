@@ -88,7 +88,9 @@ def check_gradients(gradients: Any, y: FloatArray) -> FloatArray | None:
     gradients = gradients.reshape(*Y.shape, -1)
     _finite(np.where(np.isnan(gradients), 0, gradients), "gradients")
     if (alone := np.isnan(Y)[..., None] & ~np.isnan(gradients)).any():
-        _refuse(alone, "gradients", "a slope of a target that is NaN", "Give its value too, or make both NaN.")
+        _refuse(
+            alone, "gradients", "a slope of a target that is NaN", "Give its value too, or make both NaN."
+        )
     return gradients
 
 
@@ -129,7 +131,9 @@ def _with_days(X: Any) -> Any:
 
 def _rows(values: Any, name: str, n: int, allow_nd: bool = False) -> FloatArray:
     refuse_masked(values, name)
-    array = check_array(values, dtype=np.float64, ensure_2d=False, allow_nd=allow_nd, ensure_all_finite=False, input_name=name)
+    array = check_array(
+        values, dtype=np.float64, ensure_2d=False, allow_nd=allow_nd, ensure_all_finite=False, input_name=name
+    )
     if len(array) != n:
         raise ValueError(f"X has {n} rows but {name} has {len(array)}. They must match.")
     return array

@@ -2,7 +2,7 @@
 
 from ._calibration import calibrate
 from ._link import choose_angle, choose_warp, find_bounds
-from ._outliers import find_outliers, is_usual_code
+from ._outliers import find_lone_misses, find_outliers, is_usual_code
 from ._samples import Samples, Slopes, weight_patterns
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "choose_angle",
     "choose_warp",
     "find_bounds",
+    "find_lone_misses",
     "find_outliers",
     "is_usual_code",
     "weight_patterns",

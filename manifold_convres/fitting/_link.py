@@ -36,22 +36,23 @@ def choose_warp(
     points: Callable[[], FloatArray],
     Y: FloatArray,
     weights: FloatArray,
-    bounds: FloatArray,
+    bounds: FloatArray | None,
     additive: bool,
     n_jobs: int | None,
 ) -> Warp | None:
     """Return the `bounds`, with a transform for each output whose likelihood asks for one, or else None.
 
-    Noise that is known to be `additive` in the targets' own unit rules out a transform.
+    By default the bounds are found. Noise that is known to be `additive` rules out a transform.
     """
-    origins, rates = np.zeros((2, Y.shape[1]))
+    (origins, rates), heaps = np.zeros((2, Y.shape[1])), find_bounds(Y)
+    bounds = heaps if bounds is None else bounds
     for rows, outputs, own in [] if additive else weight_patterns(weights, Y.shape[1]):
         centred = Y[rows][:, outputs] - Y[rows][:, outputs].mean(axis=0)
         centred /= np.abs(centred).max(axis=0) + 1e-300
         squares = centred * centred
         skewness = (squares * centred).mean(axis=0) / (squares.mean(axis=0) ** 1.5 + 1e-300)
         # A heap at a bound makes a skew that no logarithm mends.
-        heaped = np.isfinite(find_bounds(Y[rows][:, outputs])[(skewness < 0) * 1, np.arange(len(outputs))])
+        heaped = np.isfinite(heaps[(skewness < 0) * 1, outputs])
         if len(skewed := outputs[tried := (np.abs(skewness) > _SKEWED) & ~heaped]):
             signs = np.sign(skewness[tried])
             mirrored = Y[rows][:, skewed] * signs

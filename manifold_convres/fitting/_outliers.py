@@ -1,7 +1,8 @@
-"""Tell codes for missing values, and lone absurd readings, from real extremes.
+"""Tell codes for missing values, and lone bad readings, from real extremes.
 
-A suspect lies beyond a wide break in the distribution of the targets, which a heavy tail does not have. It
-stays if a nearby reading of similar size supports it. Copies of one number do not support each other, as
+A suspect is far from what the other samples make plausible. Before a fit, that is beyond a wide break in the
+distribution of the targets, which a heavy tail does not have. After one, it is far out in their posterior.
+It stays if a nearby suspect of similar excess supports it. Copies of one number do not support each other, as
 that is how a code looks, unless they form a plateau of a number that is no usual code.
 """
 
@@ -14,7 +15,8 @@ from ..atlas import Neighbours
 
 _FEWEST = 12  # samples, with fewer than which nothing is known to be typical
 _FAR, _BREAK = 8.0, 4.0  # a suspect lies this many widths from the bulk, and this many times the last value
-_SIMILAR = 10.0  # readings support each other if their distances from the bulk are within this factor
+_IMPLAUSIBLE = 5.0  # standard deviations, which normal noise exceeds less than once in a million
+_SIMILAR = 10.0  # readings support each other if their excesses are within this factor
 _USUAL_CODES = [99, 99.9, 99.99, 999, 999.9, 9999, 9999.9, 99_999, 999_999, 32_767, 32_768, 65_535]
 _RARE = 0.2  # if more of the samples than this are suspect, and no usual code, they are the signal
 _NEIGHBOURS = 8
@@ -31,6 +33,19 @@ def find_outliers(points: Callable[[], FloatArray], Y: FloatArray, known: BoolAr
         common = np.count_nonzero(~(codes := is_usual_code(y[suspects]))) > _RARE * len(y)
         if len(suspects := suspects[codes] if common else suspects):
             outliers[np.flatnonzero(cells)[_unsupported(points()[cells], y, excess, suspects)], output] = True
+    return outliers
+
+
+def find_lone_misses(X: FloatArray, Y: FloatArray, excess: FloatArray) -> BoolArray:
+    """Return which cells of `Y`, (n, k), to discount, given their `excess` over the others' posterior."""
+    outliers = np.zeros(Y.shape, bool)
+    for output in np.flatnonzero((suspect := np.abs(excess) > _IMPLAUSIBLE).any(axis=0)):
+        rows = _unsupported(X, Y[:, output], excess[:, output], np.flatnonzero(suspect[:, output]))
+        # A number that is refuted in several places, and in a quarter of them all, is a code.
+        value = np.unique(Y[:, output], return_inverse=True)[1]
+        refuted, copies = (np.bincount(found, minlength=len(X)) for found in (value[rows], value))
+        outliers[:, output] = (4 * refuted > copies + 8)[value]
+        outliers[rows, output] = True
     return outliers
 
 
@@ -59,8 +74,8 @@ def _beyond_break(excess: FloatArray) -> IntArray:
 def _unsupported(X: FloatArray, y: FloatArray, excess: FloatArray, suspects: IntArray) -> IntArray:
     """Return the suspects to discount. All copies of a number share the verdict of their majority."""
     near = Neighbours(X).nearest(X[suspects], 1 + _NEIGHBOURS)[1]
-    ratios = excess[near] / excess[suspects, None]
-    similar = (ratios != 1) & (ratios > 1 / _SIMILAR) & (ratios < _SIMILAR) & (np.abs(excess[near]) > 2)
-    plateau = ((ratios == 1).mean(axis=1) > 0.5) & ~is_usual_code(y[suspects])
-    value = np.unique(excess[suspects], return_inverse=True)[1]
+    ratios, copies = excess[near] / excess[suspects, None], y[near] == y[suspects, None]
+    similar = ~copies & (ratios > 1 / _SIMILAR) & (ratios < _SIMILAR) & (np.abs(excess[near]) > 2)
+    plateau = (copies.mean(axis=1) > 0.5) & ~is_usual_code(y[suspects])
+    value = np.unique(y[suspects], return_inverse=True)[1]
     return suspects[(np.bincount(value, similar.any(axis=1) | plateau) < np.bincount(value) / 2)[value]]

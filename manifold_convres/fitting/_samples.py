@@ -40,8 +40,8 @@ def weight_patterns(
 ) -> list[tuple[BoolArray | slice, IntArray, FloatArray]]:
     """Return the rows, the outputs and the positive weights of each distinct column of `weights`.
 
-    They are (n, k), or (n, 1) if all `k` outputs share them. Those with the most rows come first. Outputs also
-    differ if their `gradients`, (n, k, U), are NaN in other places.
+    They are (n, k), or (n, 1) if all `k` outputs share them. Those with the most rows come first.
+    Outputs also differ if their `gradients`, (n, k, U), are NaN in other places.
     """
     unknown = np.zeros((0, k), bool) if gradients is None else np.isnan(gradients)
     weights = weights if gradients is None else np.broadcast_to(weights, (len(weights), k))

@@ -32,6 +32,7 @@ from ._levels import Fit, LevelSolver
 from ._options import Options
 from ._posterior import Noise
 from ._sizes import promising, select_size
+from ._suspects import suspects_excess
 from ._targets import difficulty, rounding_variance
 
 _THINNING = 40  # from one level for the far field to the next
@@ -41,7 +42,7 @@ Pair = tuple[Level, Level]  # of the mean, and of the log variance
 
 
 class Construction(NamedTuple):
-    """The fit of some outputs. The last three fields are scaled, and in the order of the cover's tree."""
+    """The fit of some outputs. The last four fields are scaled, and in the order of the cover's tree."""
 
     outputs: IntArray
     model: Model
@@ -50,6 +51,7 @@ class Construction(NamedTuple):
     samples: Samples
     noise: Noise
     held_out: FloatArray  # (n, 3, k): residuals, and the logs of their variances with and without noise
+    excess: FloatArray  # (n, k): as `suspects_excess` returns it
 
     @property
     def residuals(self) -> FloatArray:
@@ -73,7 +75,9 @@ def construct(
     (X, Y, weights), slopes = samples, slopes or Slopes.none(samples)
     offset, scale = (Y.max(axis=0) + Y.min(axis=0)) / 2, np.maximum(np.ptp(Y, axis=0) / 2, options.noise or 0)
     if slopes.values.size:  # equal values may yet have slopes
-        scale = np.where(scale > 0, scale, np.abs(slopes.orthonormal().values).max(axis=(0, 1)) * np.ptp(X, axis=0).max())
+        scale = np.where(
+            scale > 0, scale, np.abs(slopes.orthonormal().values).max(axis=(0, 1)) * np.ptp(X, axis=0).max()
+        )
     unit, origin = np.where(scale > 0, scale.clip(1e-150), 1), np.median(evenly(X, 1000), axis=0)
     factor, known, fits = weights.mean() / row_weight, options.noise is not None, []
     rounding = (rounding_variance(Y) if options.noise is None else options.noise**2 / factor) / unit**2
@@ -93,14 +97,19 @@ def construct(
         # Samples that stray from the finest charts' quadrics may be tracks or layers in a thicker domain.
         spans = replace(finest, bare=False).at(evenly(tree.X, 32)).spans
         layered = options.bare and bool(np.mean(spans > options.dim) > 0.3)
-        solvers = [LevelSolver(own, own_slopes, cover, prior, noise, options, chances, layered) for cover in covers]
+        solvers = [
+            LevelSolver(own, own_slopes, cover, prior, noise, options, chances, layered) for cover in covers
+        ]
         levels, held_out = _fit_levels(solvers)
+        excess = suspects_excess(solvers[len(covers) > 1], held_out[:, 0]) if options.robust else 0 * own.Y
         means, log_variances = map(list, zip(*levels, strict=True))
         log_variance = Model(
             log_variances, 2 * np.log(model.scale + 1e-150), np.ones(len(outputs)), origin, metric
         )
         fits.append(
-            Construction(outputs, replace(model, levels=means), log_variance, finest, own, noise, held_out)
+            Construction(
+                outputs, replace(model, levels=means), log_variance, finest, own, noise, held_out, excess
+            )
         )
     return fits
 

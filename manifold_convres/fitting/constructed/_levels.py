@@ -130,7 +130,7 @@ class LevelSolver:
         wanted = (
             45.5 * np.sqrt(size / FINEST) * 1.5 ** sum(widths[2:dim]) * (1 + normals * (FINEST / size) ** 0.4)
         )
-        wanted *= (1 + self.slopes.values.shape[1] * (not thinned)) ** 0.75  # slopes resolve more detail
+        wanted *= 1 + self.slopes.values.shape[1] * (not thinned)  # the observations of a sample
         budget = (4e8 + 1.2e5 * n) * 3.0 ** (dim - 2 + normals / 3)
         solves = 10 if self.cover.is_whole else 3 * n / size + 40
         affordable = max(min(np.cbrt(budget / solves), np.sqrt(0.4 * budget / n)), 120)
@@ -161,12 +161,11 @@ class LevelSolver:
             # A chart in a gap must be judged by samples as far apart as the gap is wide.
             limits = np.inf if thinned else (p.sample_radii + 2 * p.gaps**2 / p.sample_radii)[:, None]
             outer = np.take_along_axis(outer, distances.argsort(axis=1), axis=1)
-            nearby, shape = (
-                (distances < limits).sum(axis=1),
-                (self.cover.dim, self.cover.tangents, self.layered),
-            )
-            rest = own, starts, outer, nearby, p, widths[which], terms, projected, *shape
-            return which, Block(X, Y, weights, tree.scales, *self.slopes, *rest, 1.0)
+            return which, Block(
+                X, Y, weights, tree.scales, self.slopes.directions, self.slopes.values, own, starts, outer,
+                (distances < limits).sum(axis=1), p, widths[which], terms, projected, self.cover.dim,
+                self.cover.tangents, self.layered,
+            )  # fmt: skip
 
         tasks = []
         for kind in np.unique(kinds):

@@ -103,20 +103,25 @@ def choose_mixture(
 
     def score(blocks: list[Block], variants: list[Variant], lever: float) -> FloatArray:
         tasks = [(block._replace(lever=lever), variograms(variants), ridges, noise) for block in blocks]
-        return np.concatenate(on_threads(_score, tasks, options.n_jobs)).reshape(-1, len(variants) * len(ridges))
+        return np.concatenate(on_threads(_score, tasks, options.n_jobs)).reshape(
+            -1, len(variants) * len(ridges)
+        )
 
-    def likeliest_lever(variant: Variant, bounds: FloatArray) -> float:
+    def likeliest_lever(variants: list[Variant], bounds: FloatArray) -> float:
         few = [block._replace(widths=block.widths[: 1 + len(block.widths) // 4]) for block in probes]
         found = minimize_scalar(
-            lambda log: score(few, [variant], np.exp(log)).min(axis=1).sum(), bounds=bounds, options={"xatol": 1}
+            lambda log: score(few, variants, np.exp(log)).min(axis=1).sum(),
+            bounds=bounds,
+            options={"xatol": 1},
         )
         return float(np.exp(found.x))
 
     loss, lever = np.empty((sum(len(block.widths) for block in probes) * len(noise.least), 0)), 1.0
-    if sloped := probes[0].slopes.size > 0:
-        lever = start.lever if start else likeliest_lever(_PRIOR, np.log(size) + _LEVERS)
+    sloped, first = probes[0].slopes.size > 0, start.variants if start else [_PRIOR]
+    if sloped:
+        lever = start.lever if start else likeliest_lever(first, np.log(size) + _LEVERS)
     tried: list[Variant] = []
-    new = [_PLANE, *(start.variants if start else [_PRIOR])]
+    new = [_PLANE, *first]
     while new := [v for v in dict.fromkeys(new) if v not in tried][: min(4, _MOST_TRIED - len(tried))]:
         loss, tried = np.hstack([loss, score(probes, new, lever)]), tried + new
         # A few probes cannot overrule the prior, which was learned from every scale.
@@ -131,7 +136,7 @@ def choose_mixture(
         new = [near for variant, _ in kept for near in variant.beside()]
     variants = [variant for (variant, _), share in kept.items() if share > 0.05]
     if sloped and not start:
-        lever = likeliest_lever(variants[0], np.log(lever) + np.array([-3, 3]))
+        lever = likeliest_lever(variants[:1], np.log(lever) + np.array([-3, 3]))
     general = [(_PRIOR, ridges[0]), (_QUIET, 1.0)]
     # Where the probes cannot tell the function from a clear plane, the charts average the two.
     totals = loss.sum(axis=0) + 0.25 * distance.ravel() - 0.25 * distance.min(axis=1).repeat(len(ridges))
@@ -146,7 +151,9 @@ def choose_mixture(
         np.array([distinct.index(variant) for variant, _ in keys]),
         np.array([ridge for _, ridge in keys]),
         np.log([share for _, share in items]),
-        np.array([0.0 if key in general or options.graph else 0.3 if key[0] == _PLANE else 1.0 for key in keys]),
+        np.array(
+            [0.0 if key in general or options.graph else 0.3 if key[0] == _PLANE else 1.0 for key in keys]
+        ),
         keys.index(general[0]),
         at_size(_PRIOR) * noise.total,
     )

@@ -38,7 +38,7 @@ class Block(NamedTuple):
     dim: int  # of the manifold
     tangents: int  # as in `Cover`
     layered: bool  # whether the samples may be tracks or layers in a domain of more dimensions
-    lever: float  # the noise of a value over that of a slope
+    lever: float = 1.0  # the noise of a value over that of a slope
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Threads share all the samples; another process is sent only the block's own.
@@ -140,7 +140,9 @@ def observe(block: Block, chart: int) -> Observations:
             places[at, F + column] = 1.0
     functionals, from_nodes = np.empty((0, Q)), np.empty((0, Q))
     if block.projected:
-        B, values = (B.T.copy(), values) if N == count else _summarise(B, values, held, places, rest, held_rest)
+        B, values = (
+            (B.T.copy(), values) if N == count else _summarise(B, values, held, places, rest, held_rest)
+        )
         functionals = lapack.multiply(B, basis.projection, False)
     else:
         from_nodes = lapack.multiply(terms, basis.projection, False)
@@ -281,7 +283,7 @@ def _summarise(
             places[h * J + j, F + a] = rows[h * J + j, a]
         for other in range(J):
             held_rest[h, j, other] = -lapack.dot(rows, h * J + j, rows, h * J + other)
-        held_rest[h, j, j] = max(1 + held_rest[h, j, j], 1e-12)
+        held_rest[h, j, j] = np.maximum(1 + held_rest[h, j, j], 1e-12)
         for output in range(k * (held[h, j] >= 0)):
             held_rest[h, j, J + output] = y[output, held[h, j]] - fitted[output, held[h, j]]
     return R, reduced

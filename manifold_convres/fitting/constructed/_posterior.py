@@ -205,7 +205,9 @@ def condition(seen: Observations, basis: Basis, matrices: Arrays, factors: Array
                 system[b, a] = system[a, b]
             system[a, a] = max(system[a, a], 1e-12 * product, 1e-300)
             for output in range(k):
-                system[a, J + output] = dot(rows, place + a, rest, output) + seen.held_rest[h, a, J + output] / ridge
+                system[a, J + output] = (
+                    dot(rows, place + a, rest, output) + seen.held_rest[h, a, J + output] / ridge
+                )
         for output in range(k):
             changes[output, h] = ridge * system[0, J + output]  # the residual of the whole fit
         for a in range(J - 1, 0, -1):  # its slopes are left out with it, by elimination
@@ -223,7 +225,9 @@ def condition(seen: Observations, basis: Basis, matrices: Arrays, factors: Array
                 changes[output, h] = influence * system[0, J + output] / precisions[h]
         else:  # the sample observes the polynomial itself
             for output in range(k):
-                changes[output, h] = (system[0, J + output] / precisions[h] - changes[output, h]) / seen.held_roots[h]
+                changes[output, h] = (
+                    system[0, J + output] / precisions[h] - changes[output, h]
+                ) / seen.held_roots[h]
     amplitudes = _amplitudes(seen, L, rest, ridge, np.exp(np.log(variances + ridge).mean()))
     lapack.substitute(L, rest, True)
     means = lapack.multiply(rest, cross, True)

@@ -16,7 +16,7 @@ def charts_at_discontinuities(samples: Samples, cover: Cover, residuals: FloatAr
     Noise, roughness, outliers and sharp peaks leave large residuals too. A discontinuity differs in that
     two smooth pieces, one on each side of a smooth border, fit far better than the polynomial did.
     """
-    relative = residuals / (samples.Y.std(axis=0) + 1e-300)
+    relative = residuals / (samples.Y.std(axis=0) + 1e-50)
     squares = (np.einsum("nk,nk->n", relative, relative) * samples.weights).take(cover.balls.neighbours)
     errors = squares @ np.full(squares.shape[1], 1 / squares.shape[1])
     floor = max(3 * np.quantile(errors, 0.1), _FINEST**2 * samples.weights.mean())

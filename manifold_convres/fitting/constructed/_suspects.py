@@ -1,0 +1,57 @@
+"""How far the worst-fitted samples lie from the posterior of all the others.
+
+Held-out residuals understate that, since a bad sample also raises the variance of the charts that hold it.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..._util import BoolArray, FloatArray
+from ...atlas import evenly, nearest
+from .._samples import Samples
+from ._levels import LevelSolver
+
+_NEIGHBOURS = 16
+_STANDS_OUT = 6.0  # times the median of its neighbours' residuals: four standard deviations of normal noise
+_MATTERS = 0.3  # the share of the squared residuals that suspects must hold
+_EXACT = 1e-3  # of the targets' spread: smaller misses are no sign of a bad sample
+
+
+def suspects_excess(solver: LevelSolver, residuals: FloatArray) -> FloatArray:
+    """Return the suspects' misses in standard deviations, (n, k), and zero for the other samples."""
+    (X, Y, weights), excess = solver.samples, np.zeros(residuals.shape)
+    least = _EXACT * Y.std(axis=0) + 1e-150
+    if len(X) <= _NEIGHBOURS or not (suspect := _suspects(solver, residuals, least)).any():
+        return excess
+    ignored = suspect.any(axis=1)
+    noise = solver.noise._replace(least=solver.noise.rounding)  # bad rows also raise the scatter of repeats
+    others = replace(solver, samples=Samples(X, Y, np.where(ignored, 1e-12, 1) * weights), noise=noise)
+    rows = np.flatnonzero(ignored).astype(np.int32)
+    patches, own = solver.cover.at(X[rows]), np.arange(len(rows), dtype=np.int32)
+    others.tune(patches.take(evenly(own, solver.n_probes)), solver.mixture)
+    fit, charts = others.fit(patches), patches.charts()
+    mean, log_variance = (pieces.jets(charts, X, rows, own, own, None)[0] for pieces in fit[:2])
+    variance = np.exp(log_variance) * np.maximum(1 / weights[rows, None] / solver.noise.factor, 1)
+    # Where the function is harder than elsewhere, as at a peak, misses have far heavier tails.
+    variance *= np.maximum(variance / (1.5 * np.median(np.abs(residuals), axis=0) + least) ** 2, 1)
+    excess[rows] = suspect[rows] * (Y[rows] - mean) / np.sqrt(variance + least**2)
+    return excess
+
+
+def _suspects(solver: LevelSolver, residuals: FloatArray, least: FloatArray) -> BoolArray:
+    """Return the cells whose residuals stand out from those around them, in the outputs where they matter."""
+    (X, Y, weights), suspect = solver.samples, np.zeros(residuals.shape, bool)
+    for output, (y, misses) in enumerate(zip(Y.T, np.abs(residuals).T, strict=True)):
+        sizes = misses * np.sqrt(weights)
+        rows = np.flatnonzero(sizes > _STANDS_OUT / 2 * (np.median(evenly(sizes, 2000)) + least[output]))
+        if not sizes[rows] @ sizes[rows] > (needed := _MATTERS * sizes @ sizes):
+            continue
+        near = nearest(solver.cover.tree, X[rows], 1 + _NEIGHBOURS, np.full(len(rows), -1.0))[1][:, 1:]
+        # A miss within the spread of the neighbours' values may be detail. Equal values show no spread at all.
+        beyond = misses[rows] > 2 * y[near[:, :8]].std(axis=1)
+        equal = (y[near] == np.median(y[near], axis=1, keepdims=True)).mean(axis=1) > 0.4
+        usual = np.median(sizes[near], axis=1) + least[output]
+        rows = rows[(sizes[rows] > _STANDS_OUT * usual) & beyond & ~equal]
+        suspect[rows, output] = sizes[rows] @ sizes[rows] > needed
+    return suspect
