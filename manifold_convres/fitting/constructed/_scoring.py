@@ -61,9 +61,6 @@ class Scoring:
         if not anisotropic or price > 0.4:
             return plain.prior
         found = [self._with_metric(plain)]
-        # A short length may only stand in for an anisotropy, which the search finds from a long one.
-        if best > 1 and not curved and _distortion(plain.prior, found[0].prior) < 1.5:
-            found.append(self._with_metric(self._rescaled(starts[0].prior, design)))
         # Where samples are dense along one column, as in time, the design holds no neighbours across it.
         for metric in (None if curved else self.scales.evening(changes.diagonal(0, 1, 2)), original):
             if metric is not None:

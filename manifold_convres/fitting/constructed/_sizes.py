@@ -98,11 +98,7 @@ def _pays(finer: LevelSolver, coarser: LevelSolver) -> bool:
     # Where the two differ little, a wrong choice costs little, and a small fit can afford the larger charts.
     if excess < -(chance + 0.02) * min(1, 0.3 + 0.7 * coarser.costliness + 3 * chance):
         return True
-    # A small chart that sees next to nothing but noise takes the function for flat, and is too sure of that.
-    drowned = finer.cover.size < 100 and np.exp(fine[:, 2] - fine[:, 1]).mean() < 0.06
-    return bool(
-        excess < min(chance * (1 + surer), 0.3) and (drowned or surer > 0.07 + 0.1 * coarser.costliness)
-    )
+    return bool(excess < min(chance * (1 + surer), 0.3) and surer > 0.07 + 0.1 * coarser.costliness)
 
 
 def _shift(probes: Patches, fit: Fit, coarser: LevelSolver) -> float:
