@@ -165,6 +165,14 @@ def test_noise_jumps_and_walls_hold_no_outliers(y):
     assert not len(ManifoldRegressor(solver="construct").fit(X, y).outliers_)
 
 
+def test_targets_at_a_bound_are_censored():
+    """A fit that passes through the zeros themselves must bend at the edge of the rain, and rings."""
+    through = ManifoldRegressor(solver="construct", bounds=None).fit(X, rain(X)).predict(Q).clip(0)
+    assert error(ManifoldRegressor(solver="construct").fit(X, rain(X)).predict(Q), rain(Q)) < error(
+        through, rain(Q)
+    )
+
+
 def test_neighbouring_extremes_support_each_other():
     y, pair = hills(X), np.argsort(np.linalg.norm(X - X[0], axis=1))[:2]
     y[pair] = 40, 60

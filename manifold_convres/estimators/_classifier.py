@@ -60,11 +60,11 @@ class ManifoldClassifier(ClassifierMixin, AtlasEstimator):
         weights = check_weights(sample_weight, len(X))
         X, labels, weights = X[weights > 0], labels[weights > 0], weights[weights > 0]
         Y = np.where(labels[:, None] == np.arange(len(classes))[int(len(classes) == 2) :], 1.0, -1.0)
-        fitted, residuals, _, self.loss_history_ = fit_rows(
+        fitted, held_out, _, self.loss_history_ = fit_rows(
             self, geometry, Rows(X, Y, weights[:, None], labels=True)
         )
         self.classes_ = classes
-        held_out = self._every_class(Y - residuals)
+        held_out = self._every_class(held_out)
         self.cv_error_ = float(np.average(held_out.argmax(axis=1) != labels, weights=weights))
         self.calibration_ = _calibrate(held_out, labels, weights)
         return self._adopt(fitted)

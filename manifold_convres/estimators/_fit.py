@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.special import erfcx
 
 from .._util import BoolArray, FloatArray, IntArray, serial_blas
 from ..atlas import distinct_sites
@@ -18,6 +19,7 @@ from ._atlas import find_dimension
 from ._derivatives import Tangents
 from ._gradients import site_slopes
 
+_IMPUTATIONS = 2  # of values beyond a bound; more gain nothing on rain
 _REFITS = 3  # without outliers; each may show smaller ones
 
 
@@ -30,17 +32,21 @@ class Rows(NamedTuple):
     gradients: FloatArray | None = None  # (n, k, U), and NaN where unknown
     noise: float | None = None
     labels: bool = False  # whether the outputs are the scores of classes
+    censored: FloatArray | None = None  # (n, k): 1 where the latent value may be any higher, -1 any lower
 
     def take(self, rows: Any, outputs: IntArray, weights: FloatArray) -> "Rows":
-        gradients = None if self.gradients is None else self.gradients[rows][:, outputs]
-        return Rows(self.X[rows], self.Y[rows].take(outputs, axis=1), weights, gradients, *self[4:])
+        gradients, censored = (
+            a if a is None else a[rows][:, outputs] for a in (self.gradients, self.censored)
+        )
+        Y = self.Y[rows].take(outputs, axis=1)
+        return Rows(self.X[rows], Y, weights, gradients, self.noise, self.labels, censored)
 
 
 class Outcome(NamedTuple):
-    """A fit, its held-out residuals, (n, k), the cells that it discounted, and the losses of its training."""
+    """A fit, its held-out values, (n, k), the cells that it discounted, and the losses of its training."""
 
     fitted: Fitted
-    residuals: FloatArray
+    held_out: FloatArray
     outliers: BoolArray
     history: list[FloatArray]
 
@@ -50,11 +56,11 @@ def fit_rows(estimator: Any, geometry: Geometry, rows: Rows) -> Outcome:
     """Fit `rows` with the parameters of `estimator`."""
     fitter = _Fitter(estimator, geometry.candidates(rows.X), estimator.intrinsic_dim)
     groups, sites = [], []
-    residuals, kept = np.zeros(rows.Y.shape), np.zeros(rows.Y.shape, bool)
+    held_out, kept = np.full(rows.Y.shape, np.nan), np.zeros(rows.Y.shape, bool)
     for places, outputs, attempt in fitter.attempts(rows, _REFITS):
         if estimator.solver != "construct" and rows.noise != 0:
             attempt = attempt._replace(fits=[fitter.train(fit, rows.labels) for fit in attempt.fits])
-        residuals[places[:, None], outputs] = missed = attempt.residuals
+        held_out[places[:, None], outputs] = attempt.Y - (missed := attempt.residuals)
         kept[places[:, None], outputs] = True
         squares = _site_means(missed**2, attempt.site, attempt.weights)
         groups += [
@@ -63,7 +69,7 @@ def fit_rows(estimator: Any, geometry: Geometry, rows: Rows) -> Outcome:
         sites.append(attempt.sites)
     union = np.unique(np.concatenate(sites), axis=0) if len(sites) > 1 else sites[0]
     fitted = Fitted(attempt.geometry, attempt.dim, union, groups)
-    return Outcome(fitted, residuals, (rows.weights > 0) & ~kept, fitter.history)
+    return Outcome(fitted, held_out, (rows.weights > 0) & ~kept, fitter.history)
 
 
 def architecture_of(estimator: Any) -> dict[str, int]:
@@ -79,6 +85,7 @@ class _Attempt(NamedTuple):
     sites: FloatArray
     fits: list[Construction]
     site: IntArray  # (n,): the site of each row
+    Y: FloatArray  # (n, k)
     weights: FloatArray  # (n,)
     scatter: FloatArray  # (n, k): each row's target less its site's mean
 
@@ -94,11 +101,21 @@ class _Attempt(NamedTuple):
         """The cells to discount, (n, k): at a site that the others refute, those that pull its mean away."""
         found = np.zeros(self.scatter.shape, bool)
         for fit in (fit for fit in self.fits if fit.excess.any()):
-            lone = np.empty(fit.excess.shape, bool)
-            lone[fit.cover.tree.order] = find_lone_misses(fit.samples.X, fit.samples.Y, fit.excess)
+            lone = fit.in_order(find_lone_misses(fit.samples.X, fit.samples.Y, fit.excess))
             pulling = self.scatter[:, fit.outputs] * fit.residuals[self.site] >= 0
             found[:, fit.outputs] = lone[self.site] & pulling
         return found
+
+    def imputed(self, Y: FloatArray, side: FloatArray) -> FloatArray:
+        """Return the targets, with the held-out mean beyond the bound for those that sit at one (as in EM)."""
+        misses, variances = self.residuals, np.empty(self.Y.shape)
+        for fit in self.fits:
+            variances[:, fit.outputs] = fit.variances[self.site]
+        # Samples at the bound predict each other too well, so those off it also set the spread.
+        off = (misses**2 * (side == 0)).sum(axis=0) / np.maximum((side == 0).sum(axis=0), 1)
+        means, spreads = self.Y - misses, np.sqrt(variances + off / 2) + 1e-150
+        z = side * (means - Y) / spreads
+        return np.where(side, means + side * spreads * np.sqrt(2 / np.pi) / erfcx(-z / np.sqrt(2)), Y)
 
     def values(self, X: FloatArray) -> FloatArray:
         values = np.empty((len(X), self.scatter.shape[1]))
@@ -127,8 +144,22 @@ class _Fitter:
             if (outliers := best.outliers).any():
                 for inner in self.attempts(own._replace(weights=own.weights * ~outliers), refits - 1):
                     yield places[inner[0]], outputs[inner[1]], inner[2]
-            else:
-                yield places, outputs, best
+                continue
+            yield places, outputs, best if own.censored is None else self._uncensored(best, own, own.censored)
+
+    def _uncensored(self, best: _Attempt, rows: Rows, sides: FloatArray) -> _Attempt:
+        """Refit with values beyond their bound for targets at one, while that lowers the held-out error."""
+
+        def error(attempt: _Attempt) -> float:
+            misses = rows.Y - attempt.Y + attempt.residuals
+            return np.log(attempt.weights @ (misses**2 * (sides * misses >= 0)) + 1e-300).mean()
+
+        for _ in range(_IMPUTATIONS * bool(sides.any())):
+            attempt = self._construct(best.geometry, rows._replace(Y=best.imputed(rows.Y, sides)), False)
+            if not error(attempt) < error(best):
+                break
+            best = attempt
+        return best
 
     def train(self, fit: Construction, labels: bool) -> Construction:
         user = self.estimator
@@ -162,7 +193,7 @@ class _Fitter:
             tangent = Tangents(geometry, sites, dim).at(rows.X, user.n_jobs)
             slopes = site_slopes(tangent, rows.gradients, weights, first, site)
         fits = construct(samples, options, weights.mean(), weights @ scatter**2 / weights.sum(), slopes)
-        return _Attempt(geometry, dim, sites, fits, site, weights, scatter)
+        return _Attempt(geometry, dim, sites, fits, site, Y, weights, scatter)
 
 
 def _agree_between(first: _Attempt, other: _Attempt, X: FloatArray, Y: FloatArray) -> bool:

@@ -104,9 +104,9 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
             self, geometry, X, y.reshape(len(X), -1), sample_weight, check_gradients(gradients, y)
         )
         rows = targets.latent(self.noise)
-        fitted, residuals, outliers, self.loss_history_ = fit_rows(self, geometry, rows)
+        fitted, held_out, outliers, self.loss_history_ = fit_rows(self, geometry, rows)
         targets = targets.without(outliers)
-        errors = targets.rmse(rows.Y - residuals)
+        errors = targets.rmse(held_out)
         self.target_shape_, self.outliers_ = list(y.shape[1:]), targets.outliers
         self.cv_rmse_ = float(np.linalg.norm(errors)) if y.ndim == 1 or self.vector_field else errors
         return self._adopt(replace(fitted, link=targets.link))

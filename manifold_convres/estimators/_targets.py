@@ -10,7 +10,7 @@ from .._util import BoolArray, FloatArray, IntArray, serial_blas
 from ..atlas import distinct_sites
 from ..fitting import choose_angle, choose_warp, find_outliers, is_usual_code
 from ..manifolds import Geometry, PointError, refuse_rows
-from ..model import Angle, Link
+from ..model import Angle, Link, Warp
 from ._fit import Rows
 from ._validation import check_weights
 
@@ -37,7 +37,10 @@ class Targets(NamedTuple):
                 noise and noise * 2 * np.pi / link.period,
             )
         gradients = None if self.gradients is None else link.latent_gradients(self.Y, self.gradients)
-        return Rows(self.X, link.latent(self.Y), weights, gradients, noise)
+        censored = None if isinstance(link, Angle) else _censored(self.Y, link)
+        if gradients is not None and censored is not None:
+            gradients[censored != 0] = np.nan  # at a bound, a gradient says nothing of the latent values
+        return Rows(self.X, link.latent(self.Y), weights, gradients, noise, censored=censored)
 
     def without(self, outliers: BoolArray) -> "Targets":
         """Discount the targets that have a latent value among the `outliers`."""
@@ -94,6 +97,13 @@ def prepare(
         X, Y, weights = X[used], Y[used], weights[used]
     Y = _as_ambient(geometry, X, Y) if vectors else Y
     return Targets(X, Y, weights, gradients, link, np.flatnonzero(used), np.flatnonzero(discounted))
+
+
+def _censored(Y: FloatArray, warp: Warp) -> FloatArray:
+    """Return the side, (n, k), of each target at a bound, in the outputs with many there and many off it."""
+    sides = (Y == warp.high) * 1.0 - (Y == warp.low)
+    at_bound, inside = np.abs(sides).mean(axis=0), ((Y > warp.low) & (Y < warp.high)).mean(axis=0)
+    return sides * (np.minimum(at_bound, inside) > 0.05)
 
 
 def _is_auto(bounds: Any) -> bool:

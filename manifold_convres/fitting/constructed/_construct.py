@@ -7,7 +7,7 @@
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,9 +56,18 @@ class Construction(NamedTuple):
     @property
     def residuals(self) -> FloatArray:
         """The held-out residuals, (n, k), in the order and the units of the targets."""
-        residuals = np.empty_like(self.samples.Y)
-        residuals[self.cover.tree.order] = self.held_out[:, 0] * self.model.scale
-        return residuals
+        return self.in_order(self.held_out[:, 0] * self.model.scale)
+
+    @property
+    def variances(self) -> FloatArray:
+        """The posterior's variance of each."""
+        return self.in_order(np.exp(self.held_out[:, 1]) * self.model.scale**2)
+
+    def in_order(self, array: np.ndarray) -> Any:
+        """Return the rows of `array` in the order of the targets."""
+        ordered = np.empty_like(array)
+        ordered[self.cover.tree.order] = array
+        return ordered
 
 
 def construct(
