@@ -1,6 +1,10 @@
 """Points and functions with known answers, shared by the tests."""
 
 import numpy as np
+import torch
+from numpy.testing import assert_allclose
+
+from manifold_convres.nn import Embedding
 
 
 def sphere(n, seed=0):
@@ -26,3 +30,12 @@ def smooth_gradient(X):
 def error(found, truth):
     """Root mean square error over the spread of the truth."""
     return np.sqrt(np.mean((found - truth) ** 2)) / np.std(truth)
+
+
+def check_torch_embedding(geometry, X, jacobian, atol):
+    """The embedding in torch has the geometry's values and this `jacobian`, (n, E, D), also under vmap."""
+    embedding, points = Embedding(geometry, X.shape[1]), torch.tensor(X)
+    assert_allclose(embedding(points), geometry.embed(X), rtol=0, atol=1e-12)
+    assert_allclose(
+        torch.vmap(torch.func.jacrev(lambda x: embedding(x[None])[0]))(points), jacobian, atol=atol
+    )

@@ -37,7 +37,7 @@ def test_probabilities_scores_and_labels_agree(model):
     probabilities, scores = model.predict_proba(QUERIES), model.decision_function(QUERIES)
     assert_allclose(probabilities.sum(axis=1), 1)
     assert_array_equal(model.classes_[probabilities.argmax(axis=1)], model.predict(QUERIES))
-    assert_array_equal(model.to_torch()(torch.tensor(QUERIES)), scores)
+    assert_allclose(model.to_torch()(torch.tensor(QUERIES)), scores, rtol=0, atol=1e-12)
 
 
 def test_confidence_matches_accuracy_at_sharp_borders(model):

@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
+from shapes import check_torch_embedding
 from sklearn.base import clone
 
 from manifold_convres.manifolds import Angles, LonLat, Quaternions, as_geometry, restore_geometry
@@ -93,14 +94,13 @@ def test_frame_and_curvature_are_the_derivatives_of_embed(sample):
     assert_allclose(laplacian, curvature, rtol=1e-4, atol=1e-6)
 
 
-def test_pull_back_is_the_chain_rule_also_off_the_manifold(sample):
+def test_the_torch_embedding_has_the_true_derivative_also_off_the_manifold(sample):
     geometry, X = sample
     rng = np.random.default_rng(1)
     X = X + 2e-3 * rng.normal(size=X.shape)
-    gradient = rng.normal(size=(len(X), 2, geometry.embed(X).shape[1]))
     steps = 1e-6 * np.eye(X.shape[1])
     jacobian = np.stack([(geometry.embed(X + h) - geometry.embed(X - h)) / 2e-6 for h in steps], axis=2)
-    assert_allclose(geometry.pull_back(X, gradient), gradient @ jacobian, atol=1e-6)
+    check_torch_embedding(geometry, X, jacobian, atol=1e-6)
 
 
 def test_geometry_survives_clone_pickle_and_the_model_file(sample):

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial import KDTree
+from shapes import check_torch_embedding
 from sklearn.base import clone
 
 from manifold_convres.manifolds import Geometry, Mesh, as_geometry, restore_geometry
@@ -134,15 +135,14 @@ def test_flat_faces_have_no_curvature_at_a_boundary_or_a_crease(flat):
 
 
 @pytest.mark.parametrize("radius", [0.95, 1.0, 1.02, 3.0])
-def test_pull_back_is_the_chain_rule_on_and_off_the_surface(radius):
+def test_the_torch_embedding_has_the_true_derivative_on_and_off_the_surface(radius):
     rng, coarse = np.random.default_rng(0), trimesh.creation.icosphere(1)
     X = radius * np.einsum("nc,nci->ni", rng.dirichlet([1, 1, 1], 80), coarse.triangles)
     geometry = lifted(as_geometry(coarse))
     jacobian = (
         np.stack([geometry.embed(X + h) - geometry.embed(X - h) for h in 1e-7 * np.eye(3)], axis=2) / 2e-7
     )
-    gradient = rng.normal(size=(80, 2, jacobian.shape[1]))
-    assert_allclose(geometry.pull_back(X, gradient), gradient @ jacobian, atol=1e-5)
+    check_torch_embedding(geometry, X, jacobian, atol=1e-5)
 
 
 def test_triangles_without_area_do_no_harm(ball):

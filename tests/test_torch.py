@@ -1,14 +1,20 @@
 """Fitted models inside autograd, and the parts of `nn` in a training loop of one's own."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
-from manifold_convres import Atlas, ManifoldRegressor
+from manifold_convres import Atlas, ManifoldRegressor, load
+from manifold_convres.export.torch_module import FittedModule
 from manifold_convres.manifolds import LonLat
+from manifold_convres.model import Networks
 from manifold_convres.nn import ConvResNet, ConvResNetAtlas
 from manifold_convres.nn.batched import forward, forward_pairs, random_stack, unstack
 
@@ -38,15 +44,14 @@ def input_gradient(module, X):
 def on_grid(request):
     solver, function = request.param
     model = ManifoldRegressor(solver=solver).fit(GRID, function(GRID))
-    assert len(model._fitted.groups[0].model.levels) - len(
-        model._fitted.groups[0].model.constructed().levels
-    ) == (solver != "construct")
+    levels = model._fitted.groups[0].model.levels
+    assert sum(isinstance(level.pieces, Networks) for level in levels) == (solver != "construct")
     return model
 
 
 def test_the_module_equals_predict_in_the_inputs_dtype(on_grid):
     module, queries = on_grid.to_torch(), np.r_[GRID, 0.97 * GRID, 1e3 * GRID[:5]]
-    assert_array_equal(module(torch.tensor(queries)), on_grid.predict(queries))
+    assert_allclose(module(torch.tensor(queries)), on_grid.predict(queries), rtol=0, atol=1e-12)
     assert module(torch.tensor(queries, dtype=torch.float32)).dtype == torch.float32
     assert module(torch.empty(0, 2)).shape == (0,)
 
@@ -142,8 +147,7 @@ def test_the_atlas_module_is_the_partition_times_each_charts_network():
         for i, rho in enumerate(partition.T)
     ]
     assert_allclose(module(queries).detach(), sum(parts).detach(), atol=1e-10)
-    with pytest.raises(ValueError, match="not differentiable in its input"):
-        module(torch.tensor(queries, requires_grad=True))
+    assert torch.autograd.gradcheck(module, torch.tensor(queries[:3], requires_grad=True))
 
 
 def test_the_network_of_a_chart_exports_for_any_batch():
@@ -154,11 +158,42 @@ def test_the_network_of_a_chart_exports_for_any_batch():
     assert_allclose(program.module()(z).detach(), network(z).detach(), rtol=1e-6)
 
 
-def test_a_second_derivative_in_the_input_is_refused_and_one_in_later_weights_is_right():
+def test_second_derivatives_are_those_of_predict(on_grid):
+    module, points = on_grid.to_torch(), 0.97 * GRID[::7]
+    hessians = torch.vmap(torch.func.hessian(lambda x: module(x[None])[0]))(torch.tensor(points))
+    assert_allclose(
+        np.trace(hessians, axis1=1, axis2=2), on_grid.predict_laplacian(points), rtol=1e-6, atol=1e-6
+    )
+
+
+def test_the_hessian_of_a_saddle():
     module = ManifoldRegressor(solver="construct").fit(GRID, saddle(GRID)).to_torch()
-    point = torch.tensor([[0.2, 0.3]], dtype=torch.float64, requires_grad=True)
-    with pytest.raises(NotImplementedError, match="no second derivative"):
-        torch.autograd.functional.hessian(lambda x: module(x).sum(), point)
-    weight = torch.tensor(2.0, requires_grad=True)
-    (slope,) = torch.autograd.grad(weight * module(point).sum(), point, create_graph=True)
-    assert torch.autograd.grad(slope[0, 1], weight)[0].item() == pytest.approx(1.2, abs=1e-4)
+    hessian = torch.autograd.functional.hessian(
+        lambda x: module(x[None])[0], torch.tensor([0.2, 0.3]).double()
+    )
+    assert_allclose(hessian, [[0, 1], [1, 0]], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parent.glob("models/*.model")), ids=lambda path: path.stem
+)
+def test_every_kind_of_model_is_the_same_in_torch(path):
+    model = load(path)
+    X, module = np.array(model.metadata_["X"]), FittedModule(model._fitted, model.n_features_in_, False)
+    expected = model._outputs(X.reshape(len(X), -1))
+    assert_allclose(module(torch.tensor(X)), expected, rtol=1e-9, atol=1e-9)
+    assert_allclose(torch.vmap(module)(torch.tensor(X[:, None]))[:, 0], expected, rtol=1e-9, atol=1e-9)
+
+
+def test_an_exported_program_runs_without_the_package(tmp_path):
+    model = load(Path(__file__).parent / "models/v1-angles-trained.model")
+    X = torch.tensor(model.metadata_["X"], dtype=torch.float64)
+    program = torch.export.export(model.to_torch(), (X[:3],), dynamic_shapes=({0: torch.export.Dim("n")},))
+    torch.export.save(program, tmp_path / "fit.pt2")
+    torch.save(X, tmp_path / "X.pt")
+    code = (
+        "import sys, torch; sys.modules['manifold_convres'] = None;"
+        "torch.save(torch.export.load('fit.pt2').module()(torch.load('X.pt')), 'y.pt')"
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    assert_allclose(torch.load(tmp_path / "y.pt"), model.predict(X.numpy()), rtol=1e-9)

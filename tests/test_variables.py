@@ -10,7 +10,7 @@ import trimesh
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from shapes import error
+from shapes import check_torch_embedding, error
 
 from manifold_convres import ManifoldRegressor, load, plot
 from manifold_convres.cli import main
@@ -276,7 +276,7 @@ def test_the_tangents_of_a_product_are_the_derivatives_of_its_embedding(factors)
     slopes = [
         (product.embed(P + step) - product.embed(P - step)) / 2e-6 for step in 1e-6 * np.eye(P.shape[1])
     ]
-    assert_allclose(product.pull_back(P, np.tile(np.eye(E), (5, 1, 1))), np.stack(slopes, axis=2), atol=1e-6)
+    check_torch_embedding(product, P, np.stack(slopes, axis=2), atol=1e-6)
     assert product.tangent(P).frame.shape == (5, E, product.dim)
 
 

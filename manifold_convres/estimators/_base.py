@@ -96,11 +96,11 @@ class AtlasEstimator(BaseEstimator):
         return self._fitted.in_support(self._fitted.geometry.embed(X), self.n_jobs)
 
     def to_torch(self) -> "torch.nn.Module":
-        """Return the fitted function as a torch module, differentiable once in its input."""
+        """Return the fitted function as a module of plain torch operations."""
         from ..export.torch_module import FittedModule
 
         check_is_fitted(self)
-        return FittedModule(self._fitted, self.n_features_in_, self._is_scalar(), self.n_jobs)
+        return FittedModule(self._fitted, self.n_features_in_, self._is_scalar())
 
     def to_convresnet(self) -> "ConvResNet":
         """Return the whole model as one literal float64 `nn.ConvResNet` of the embedded coordinates.

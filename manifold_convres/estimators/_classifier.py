@@ -64,7 +64,8 @@ class ManifoldClassifier(ClassifierMixin, AtlasEstimator):
             self, geometry, Rows(X, Y, weights[:, None], labels=True)
         )
         self.classes_ = classes
-        held_out = self._every_class(held_out)
+        known = ~np.isnan(held_out[:, 0])
+        held_out, labels, weights = self._every_class(held_out[known]), labels[known], weights[known]
         self.cv_error_ = float(np.average(held_out.argmax(axis=1) != labels, weights=weights))
         self.calibration_ = _calibrate(held_out, labels, weights)
         return self._adopt(fitted)

@@ -50,7 +50,7 @@ class Derivatives:
 
     def laplacian(self, X: FloatArray, n_jobs: int | None) -> FloatArray:
         """Return the Laplacian, (n, k): the tangent Hessian's trace, plus the slope along the curvature."""
-        blocks, model = [], self.fitted.constructed()
+        blocks, model = [], self.fitted
         for part in self._parts(X):
             frame, _, curvature = self.tangent(X[part], n_jobs, curvature=True)
             points = self.fitted.geometry.embed(X[part])

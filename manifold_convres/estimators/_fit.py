@@ -12,7 +12,7 @@ from .._util import BoolArray, FloatArray, IntArray, serial_blas
 from ..atlas import distinct_sites
 from ..fitting import Samples, calibrate, find_lone_misses, weight_patterns
 from ..fitting.constructed import Construction, Options, construct
-from ..fitting.trained import Trainer
+from ..fitting.trained import Trainer, WideTrainer, is_sparse
 from ..manifolds import Geometry
 from ..model import MAX_DEGREE, Architecture, Fitted, Group
 from ._atlas import find_dimension
@@ -43,10 +43,10 @@ class Rows(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """A fit, its held-out values, (n, k), the cells that it discounted, and the losses of its training."""
+    """A fit, its held-out values, the cells that it discounted, and the losses of its training."""
 
     fitted: Fitted
-    held_out: FloatArray
+    held_out: FloatArray  # (n, k); NaN where a wide chart learned from the row
     outliers: BoolArray
     history: list[FloatArray]
 
@@ -59,7 +59,8 @@ def fit_rows(estimator: Any, geometry: Geometry, rows: Rows) -> Outcome:
     held_out, kept = np.full(rows.Y.shape, np.nan), np.zeros(rows.Y.shape, bool)
     for places, outputs, attempt in fitter.attempts(rows, _REFITS):
         if estimator.solver != "construct" and rows.noise != 0:
-            attempt = attempt._replace(fits=[fitter.train(fit, rows.labels) for fit in attempt.fits])
+            bare = type(attempt.geometry) is Geometry
+            attempt = attempt._replace(fits=[fitter.train(fit, rows.labels, bare) for fit in attempt.fits])
         held_out[places[:, None], outputs] = attempt.Y - (missed := attempt.residuals)
         kept[places[:, None], outputs] = True
         squares = _site_means(missed**2, attempt.site, attempt.weights)
@@ -107,7 +108,7 @@ class _Attempt(NamedTuple):
         return found
 
     def imputed(self, Y: FloatArray, side: FloatArray) -> FloatArray:
-        """Return the targets, with the held-out mean beyond the bound for those that sit at one (as in EM)."""
+        """Return the targets, with those at a bound moved to their held-out mean beyond it (as in EM)."""
         misses, variances = self.residuals, np.empty(self.Y.shape)
         for fit in self.fits:
             variances[:, fit.outputs] = fit.variances[self.site]
@@ -161,13 +162,24 @@ class _Fitter:
             best = attempt
         return best
 
-    def train(self, fit: Construction, labels: bool) -> Construction:
-        user = self.estimator
-        trainer = Trainer(
-            fit.samples, fit.cover, architecture_of(user), labels, user.device,
-            np.random.default_rng(user.random_state), user.n_jobs, bool(user.verbose), self.history,
-        )  # fmt: skip
-        levels, residuals = trainer.run(fit.model.levels, fit.held_out[:, 0], user.solver == "train")
+    def train(self, fit: Construction, labels: bool, bare: bool) -> Construction:
+        user, (levels, residuals) = self.estimator, (fit.model.levels, fit.held_out[:, 0])
+        rng, everywhere = np.random.default_rng(user.random_state), user.solver == "train"
+        settings = (
+            architecture_of(user),
+            labels,
+            user.device,
+            rng,
+            user.n_jobs,
+            bool(user.verbose),
+            self.history,
+        )
+        if bare and is_sparse(fit.samples, residuals):
+            levels, residuals = WideTrainer(fit.samples, fit.model.origin, *settings).run(
+                levels, residuals, everywhere
+            )
+        if levels[0] is fit.model.levels[0]:
+            levels, residuals = Trainer(fit.samples, fit.cover, *settings).run(levels, residuals, everywhere)
         held_out = np.concatenate([residuals[:, None], fit.held_out[:, 1:]], axis=1)
         return fit._replace(model=replace(fit.model, levels=levels), held_out=held_out)
 

@@ -165,14 +165,14 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
     def predict_laplacian(self, X: Any) -> FloatArray:
         """Return the Laplace-Beltrami operator of the fitted function, (n,) or (n, k).
 
-        Trained ReLU networks have no useful second derivative, so it is that of the constructed charts alone.
+        A trained ReLU network bends only at its kinks, and adds nothing between them.
         """
         self._refuse_vector_field("predict_laplacian")
         X = self._check_queries(X)
         return self._shaped(self._derivatives.laplacian(X, self.n_jobs))
 
     def to_torch(self) -> Any:
-        """Return `predict` as a torch module, differentiable once in its input."""
+        """Return `predict` as a module of plain torch operations."""
         self._refuse_vector_field("to_torch")
         return super().to_torch()
 

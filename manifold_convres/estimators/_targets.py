@@ -52,7 +52,8 @@ class Targets(NamedTuple):
         """Return the error, (k,), of `held_out` latent values."""
         values = self.link.jets(np.nan_to_num(held_out)[None])[0] if self.link else held_out
         misses = self.link.difference(self.Y, values) if self.link else self.Y - values
-        return np.sqrt(np.nansum(self.weights * misses**2, axis=0) / self.weights.sum(axis=0))
+        weights = self.weights * ~np.isnan(held_out).reshape(len(self.Y), -1, self.Y.shape[1]).any(axis=1)
+        return np.sqrt(np.nansum(weights * misses**2, axis=0) / weights.sum(axis=0))
 
 
 @serial_blas()

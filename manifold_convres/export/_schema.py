@@ -11,7 +11,7 @@ import numpy as np
 from ..atlas import Charts
 from ..model import Angle, ErrorBars, Fitted, Group, Level, Model, Networks, Polynomials, SampleErrors, Warp
 
-FORMAT, VERSION = "manifold_convres", 3
+FORMAT, VERSION = "manifold_convres", 4
 
 #: The estimator's own attributes. A file holds those that the estimator has.
 ATTRIBUTES = (
@@ -109,6 +109,7 @@ RECORDS = {
             "depth": Field("depth", np.int64),
             "bounds": Field("bounds", float),
             "owners": Field("owners", np.int64),
+            "taps": Field("taps", np.int64),
             "device": Field("device"),
         },
     ),
@@ -129,6 +130,8 @@ def build(name: str, parts: dict[str, Any], version: int) -> Any:
         parts = parts | _since_version_1(name, parts)
     if version < 3 and name == "Fitted":
         parts = parts | {"link": None}
+    if version < 4 and name == "Networks":
+        parts = parts | {"taps": np.arange(np.shape(parts["axes"])[1])}
     cls, fields = RECORDS[name]
     return cls(
         **{

@@ -27,7 +27,7 @@ from ..nn import (
     square,
     squared_distance,
 )
-from ..nn.batched import windows
+from ..nn.batched import convolve
 from ._literal_link import add_link
 
 # A layer's size is the square of its width, so many outputs are cheaper in several blocks than in one.
@@ -67,7 +67,7 @@ def _add_model(builder: NetworkBuilder, model: Model) -> Signal:
     trained = builder.register(n_outputs)
     for level in model.levels:
         bound = np.ones(n_outputs)
-        for chart in _charts_in_turn(builder, x, level, trained):
+        for chart in _charts_in_turn(builder, x, level, trained, model.origin):
             for increment, chart_bound in _chart_blocks(x, level, chart, trained):
                 builder.add_block((sums, increment))
                 bound = np.maximum(bound, chart_bound)
@@ -79,8 +79,13 @@ def _add_model(builder: NetworkBuilder, model: Model) -> Signal:
     return result * model.scale + model.offset
 
 
-def _charts_in_turn(builder: NetworkBuilder, x: Signal, level: Level, trained: Signal) -> Iterator[int]:
-    """Yield a level's charts. Before trained ones, add blocks that put their ensemble in `trained`."""
+def _charts_in_turn(
+    builder: NetworkBuilder, x: Signal, level: Level, trained: Signal, shift: FloatArray
+) -> Iterator[int]:
+    """Yield a level's charts. Before trained ones, add blocks that put their ensemble in `trained`.
+
+    The coordinates `x` of a wide chart are the input less `shift`.
+    """
     pieces = level.pieces
     if not isinstance(pieces, Networks):
         yield from range(len(level.charts))
@@ -92,7 +97,15 @@ def _charts_in_turn(builder: NetworkBuilder, x: Signal, level: Level, trained: S
     ):
         for member in range(n_members):
             weights = [weight[owner, member].astype(float) for weight in pieces.weights]
-            value = clip(_trained(axes @ (x - origin), weights, pieces.depth), *bounds) / n_members
+            if pieces.is_wide and len(weights[0]) - 1 < len(x):
+                value = _convolved(builder, weights, pieces, (origin + shift).mean(), axes.item())
+            else:
+                value = _trained(
+                    (x - origin) * axes.item() if pieces.is_wide else axes @ (x - origin),
+                    weights,
+                    pieces.depth,
+                )
+            value = clip(value, *bounds) / n_members
             builder.add_block((trained, value if member else value - trained))
         yield from np.flatnonzero(level.gates)[pieces.owners == owner]
 
@@ -103,12 +116,35 @@ def _trained(z: Signal, weights: list[FloatArray], depth: int) -> Signal:
     hidden = state = z
     for index, weight in enumerate(weights[:-1]):
         units = torch.eye(len(hidden), dtype=torch.float64).view(1, len(hidden), -1, channels)
-        matrix = windows(units, (len(weight) - 1) // channels, rows)[0].numpy() @ weight[:-1]
+        matrix = convolve(torch.tensor(np.r_[weight[:-1], 0 * weight[-1:]])[None], units, rows)[0].numpy()
         hidden = relu(matrix.reshape(len(hidden), -1).T @ hidden + np.tile(weight[-1], rows))
         channels = weight.shape[1]
         if (index + 1) % depth == 0:
             hidden = state = hidden if index < depth else state + hidden
     return weights[-1][:-1].T @ concatenate([state, z]) + weights[-1][-1]
+
+
+def _convolved(
+    builder: NetworkBuilder, weights: list[FloatArray], networks: Networks, middle: float, factor: float
+) -> Signal:
+    """Add the blocks of a wide chart's network, as real convolutions of ``(input - middle) * factor``."""
+    (*hidden, readout), taps, depth = weights, networks.taps, networks.depth
+    D, channels, layers = networks.n_inputs, weights[0].shape[1], []
+    for weight in hidden:
+        filters = np.zeros((channels, (len(weight) - 1) // len(taps), taps.max() + 1))
+        filters[..., taps] = weight[:-1].T.reshape(channels, -1, len(taps))
+        layers.append((filters, weight[-1]))
+    # Past its end a filter must read zeros of the scaled input, so a first layer splits that by sign.
+    signs = np.array([1.0, -1.0])
+    split, first = (factor * signs[:, None, None], -middle * factor * signs), layers[0]
+    blocks = [layers[start : start + depth] for start in range(0, len(layers), depth)]
+    blocks[0][:1] = split, (first[0] * signs[:, None], first[1])
+    learned = readout[: -1 - D].T.reshape(-1, D, channels).mT
+    return (
+        builder.convolve(blocks, learned)
+        + factor * readout[-1 - D : -1].T @ (builder.input - middle)
+        + readout[-1]
+    )
 
 
 def _chart_blocks(

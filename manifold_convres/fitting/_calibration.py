@@ -14,7 +14,10 @@ _MOST_RATIO = 30.0  # of a squared error to its variance; the rest says nothing 
 
 
 def calibrate(fit: Construction, squared_errors: FloatArray) -> ErrorBars:
-    """Return error bars, given the mean squared held-out error, (n, k), of the samples at each site."""
+    """Return error bars, given the mean squared held-out error, (n, k), of the samples at each site.
+
+    Where that is NaN, it is taken to bear the usual ratio to the posterior's variance.
+    """
     tree, (centers, supports, _, _, rows) = fit.cover.tree, fit.cover.balls
     (C, m), k = rows.shape, squared_errors.shape[1]
     weights = 1 / (1 + (lengths(tree.X[rows] - centers[:, None]) / supports[:, None]) ** 4)
@@ -22,6 +25,7 @@ def calibrate(fit: Construction, squared_errors: FloatArray) -> ErrorBars:
     average = csr_array(((weights / count).ravel(), rows.ravel(), m * np.arange(C + 1)), (C, len(tree.X)))
     squares = squared_errors[tree.order] / np.exp(fit.log_variance.offset)
     variances = np.exp(fit.held_out[:, 1])
+    squares = np.where(np.isnan(squares), variances * np.nanmean(squares / variances, axis=0), squares)
     explained = np.minimum(squares, _MOST_RATIO * variances)
     # Neighbours that were rounded to one value predict each other exactly, which says nothing of a gap.
     least = average @ (fit.noise.rounding / variances) + 1e-30

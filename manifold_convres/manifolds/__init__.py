@@ -5,6 +5,7 @@ from ._geometry import Geometry, PointError, Tangent, refuse_rows
 from ._product import Product
 from ._quaternions import Quaternions
 from ._resolve import as_geometry, restore_geometry
+from ._space import NEWTON_STEPS, Space
 from .mesh import (
     MAX_FILE_BYTES,
     MESH_SUFFIXES,
@@ -18,6 +19,7 @@ from .mesh import (
 __all__ = [
     "MAX_FILE_BYTES",
     "MESH_SUFFIXES",
+    "NEWTON_STEPS",
     "PLY_TYPES",
     "VTK_SUFFIXES",
     "Angles",
@@ -27,6 +29,7 @@ __all__ = [
     "PointError",
     "Product",
     "Quaternions",
+    "Space",
     "Tangent",
     "as_geometry",
     "import_pyvista",

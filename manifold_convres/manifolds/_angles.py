@@ -112,11 +112,6 @@ class LonLat(_Angular):
         basis = np.broadcast_to(np.eye(2), (len(X), 2, 2))
         return Tangent(np.stack([east, north], axis=2), basis, -2 * self.embed(X))
 
-    def pull_back(self, X: FloatArray, gradient: FloatArray) -> FloatArray:
-        per_unit = gradient @ self.tangent(X).frame * self._radians_per_unit
-        per_unit[..., 0] *= cosdg(self.in_degrees(X[:, 1:]))
-        return per_unit
-
     @classmethod
     def from_state(cls, state: State) -> "LonLat":
         return cls(bool(state["degrees"]))
@@ -158,9 +153,6 @@ class Angles(_Angular):
         frame = np.hstack([-sin * identity, cos * identity]) * self._radians_per_unit
         basis = np.broadcast_to(identity, (len(X), *identity.shape))
         return Tangent(frame, basis, -points * self._radians_per_unit**2)
-
-    def pull_back(self, X: FloatArray, gradient: FloatArray) -> FloatArray:
-        return gradient @ self.tangent(X).frame
 
     def state(self) -> dict[str, np.ndarray]:
         return super().state() | {"dim": np.array(self.dim or 0)}

@@ -41,13 +41,9 @@ class Flat:
         """Intrinsic dimension."""
         return self.rows * self.columns
 
-    def step(self, X: FloatArray) -> FloatArray:
-        """Take one Newton step towards the nearest point of the manifold."""
+    def step(self, X: Any) -> Any:
+        """Take one Newton step towards the nearest point of the manifold, in NumPy or in torch."""
         return X
-
-    def step_derivative(self, X: FloatArray, G: FloatArray) -> FloatArray:
-        """Apply the derivative of `step` at `X`, which is self-adjoint, to `G`."""
-        return G
 
     def admits(self, X: FloatArray) -> BoolArray:
         """Tell which fixed points of `step` belong to the manifold."""
@@ -70,11 +66,8 @@ class Frames(Flat):
         return self.rows * self.columns - self.columns * (self.columns + 1) // 2
 
     def step(self, X: FloatArray) -> FloatArray:
-        # Newton-Schulz iteration for the polar factor. The copy keeps NumPy off its slow path for X'X.
-        return 1.5 * X - 0.5 * X @ (X.mT.copy() @ X)
-
-    def step_derivative(self, X: FloatArray, G: FloatArray) -> FloatArray:
-        return 1.5 * G - 0.5 * G @ (X.mT @ X) - X @ _symmetric(X.mT @ G)
+        # Newton-Schulz iteration for the polar factor. A copy keeps NumPy off its slow path for X'X.
+        return 1.5 * X - 0.5 * X @ (1.0 * X.mT @ X)
 
     def admits(self, X: FloatArray) -> BoolArray:
         # The step also fixes singular values of zero.
@@ -109,11 +102,7 @@ class Projectors(Flat):
     def step(self, X: FloatArray) -> FloatArray:
         # McWeeny's iteration 3 S^2 - 2 S^3 sends each eigenvalue to the nearer of 0 and 1.
         S = _symmetric(X)
-        return S @ S @ (3 * np.eye(self.rows) - 2 * S)
-
-    def step_derivative(self, X: FloatArray, G: FloatArray) -> FloatArray:
-        S, G = _symmetric(X), _symmetric(G)
-        return _symmetric(S @ (6 * G - 4 * S @ G - 2 * G @ S))
+        return 3 * (square := S @ S) - 2 * square @ S
 
     def admits(self, X: FloatArray) -> BoolArray:
         # The iteration also fixes eigenvalues of one half, which part the trace from the squared norm.
@@ -138,9 +127,6 @@ class PositiveDefinite(Flat):
 
     def step(self, X: FloatArray) -> FloatArray:
         return _symmetric(X)
-
-    def step_derivative(self, X: FloatArray, G: FloatArray) -> FloatArray:
-        return _symmetric(G)
 
     def admits(self, X: FloatArray) -> BoolArray:
         # Rounding to float32 can push the smallest eigenvalue just below zero.

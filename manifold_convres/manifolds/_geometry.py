@@ -70,10 +70,6 @@ class Geometry:
         """Return the tangent planes at `X`, or None if they have to be learned from the samples."""
         return None
 
-    def pull_back(self, X: FloatArray, gradient: FloatArray) -> FloatArray:
-        """Apply the chain rule through `embed`: shape (n, k, E) to (n, k, D), in the raw columns of `X`."""
-        return gradient
-
     def state(self) -> dict[str, np.ndarray]:
         """Return plain arrays from which `restore_geometry` rebuilds this geometry."""
         return {"kind": np.array(type(self).__name__)}

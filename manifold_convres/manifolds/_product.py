@@ -95,12 +95,6 @@ class Product(Geometry):
         frames, bases, curvatures = zip(*tangents, strict=True)
         return Tangent(block_diag(*frames), block_diag(*bases), np.hstack(curvatures))
 
-    def pull_back(self, X: FloatArray, gradient: FloatArray) -> FloatArray:
-        blocks, parts = self.blocks(X.shape[1]), enumerate(self._parts(X))
-        return np.concatenate(
-            [f.pull_back(part, gradient[..., blocks == i]) for i, (f, part) in parts], axis=2
-        )
-
     def state(self) -> dict[str, np.ndarray]:
         parts = {f"{i}.{key}": value for i, f in enumerate(self.factors) for key, value in f.state().items()}
         return super().state() | {"count": np.array(len(self.factors))} | parts

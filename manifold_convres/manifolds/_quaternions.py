@@ -1,6 +1,7 @@
 """Rotations given as unit quaternions."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -29,36 +30,36 @@ class Quaternions(Geometry):
     dim, n_columns = 3, 4
 
     def _unit(self, X: FloatArray) -> FloatArray:
-        """Check `X` and return the normalised components x, y, z, w, of shape (4, n)."""
+        """Check `X` and return its normalised columns, of shape (4, n)."""
         require_columns(X, 4, self, "w, x, y, z" if self.scalar_first else "x, y, z, w")
         norm = lengths(X)
         remedy = "Check the columns, or divide each row by its norm."
         refuse_rows(np.abs(norm - 1) > _NORM_TOLERANCE, X, "are not unit quaternions", remedy)
-        return np.roll(X.T, -bool(self.scalar_first), axis=0) / norm
+        return X.T / norm
 
     def embed(self, X: FloatArray) -> FloatArray:
-        x, y, z, w = self._unit(X)
+        return np.stack(self.matrix_entries(self._unit(X)), axis=1)
+
+    def matrix_entries(self, columns: Any) -> list[Any]:
+        """Return the nine entries of the rotation matrices, from the four `columns` in NumPy or in torch."""
+        x, y, z, w = (*columns[1:], columns[0]) if self.scalar_first else columns
         halves = [
             *(0.5 - y * y - z * z, x * y - z * w, x * z + y * w),
             *(x * y + z * w, 0.5 - x * x - z * z, y * z - x * w),
             *(x * z - y * w, y * z + x * w, 0.5 - x * x - y * y),
         ]
-        return 2 * np.stack(halves, axis=1)
+        return [2 * half for half in halves]
 
     def n_coordinates(self, n_features: int) -> int:
         return 9
 
     def tangent(self, X: FloatArray) -> Tangent:
-        x, y, z, w = self._unit(X)
+        x, y, z, w = np.roll(self._unit(X), -bool(self.scalar_first), axis=0)
         # The products q i, q j and q k: each turns the body about one of its own axes, at twice unit speed.
         basis = np.array([[w, z, -y, -x], [-z, w, x, -y], [y, -x, w, -z]]).transpose(2, 0, 1)
         points = self.embed(X)
         frame = 2 * np.cross(points.reshape(-1, 3, 1, 3), np.eye(3)).swapaxes(2, 3).reshape(-1, 9, 3)
         return Tangent(frame, np.roll(basis, bool(self.scalar_first), axis=2), -8 * points)
-
-    def pull_back(self, X: FloatArray, gradient: FloatArray) -> FloatArray:
-        frame, basis, _ = self.tangent(X)
-        return gradient @ frame @ basis / lengths(X)[:, None, None]
 
     def state(self) -> dict[str, np.ndarray]:
         return super().state() | {"scalar_first": np.array(bool(self.scalar_first))}

@@ -17,7 +17,7 @@ from ._geometry import Geometry, State, Tangent, refuse_rows, require_columns
 _SAMPLE_TOLERANCE = 3e-3
 _QUERY_TOLERANCE = 3e-2
 # Each Newton step squares the distance: this many take the largest one allowed to rounding error.
-_NEWTON_STEPS = 5
+NEWTON_STEPS = 5
 
 
 def _factors_of(space: Any) -> list[Flat] | None:
@@ -68,7 +68,7 @@ def _project(factor: Flat, X: FloatArray, tolerance: float) -> tuple[FloatArray,
         moved, size = _squared_norms(nearest - X), _squared_norms(X)
         near = moved <= tolerance**2 * size
         unsettled = np.flatnonzero(near & (moved > 1e-18 * size))
-        for _ in range(_NEWTON_STEPS - 1):
+        for _ in range(NEWTON_STEPS - 1):
             nearest[unsettled] = factor.step(nearest[unsettled])
         return nearest, near & factor.admits(nearest)
 
@@ -101,7 +101,7 @@ class Space(Geometry):
         described._source = None if described.factors else space
         return described
 
-    def _blocks(self, rows: FloatArray) -> Iterator[tuple[Flat, FloatArray]]:
+    def factor_blocks(self, rows: Any) -> Iterator[tuple[Flat, Any]]:
         """Yield each factor with its part of the last axis of `rows`, as matrices."""
         start = 0
         for factor in self.factors:
@@ -113,7 +113,7 @@ class Space(Geometry):
         require_columns(X, math.prod(self.shape), self, f"or points of shape {self.shape}")
         nearest, on_space = X, np.ones(len(X), dtype=bool)
         if self.factors:
-            blocks, near = zip(*(_project(*part, tolerance) for part in self._blocks(X)), strict=True)
+            blocks, near = zip(*(_project(*part, tolerance) for part in self.factor_blocks(X)), strict=True)
             nearest = np.hstack([block.reshape(len(X), -1) for block in blocks])
             on_space = np.all(near, axis=0)
         elif self._source is not None:
@@ -142,21 +142,12 @@ class Space(Geometry):
         basis = np.zeros((len(X), sum(factor.dim for factor in self.factors), X.shape[1]))
         curvature, start = [], 0
         for (factor, points), (_, vectors) in zip(
-            self._blocks(self.embed(X)), self._blocks(basis), strict=True
+            self.factor_blocks(self.embed(X)), self.factor_blocks(basis), strict=True
         ):
             vectors[:, start : start + factor.dim] = factor.basis(points)
             curvature.append(factor.curvature(points).reshape(len(X), -1))
             start += factor.dim
         return Tangent(basis.mT, basis, np.hstack(curvature))
-
-    def pull_back(self, X: FloatArray, gradient: FloatArray) -> FloatArray:
-        parts = []
-        for (factor, points), (_, G) in zip(self._blocks(X[:, None]), self._blocks(gradient), strict=True):
-            # The steps keep the singular vectors, so their derivatives commute and can run forwards.
-            for _ in range(_NEWTON_STEPS):
-                points, G = factor.step(points), factor.step_derivative(points, G)
-            parts.append(G.reshape(*gradient.shape[:2], -1))
-        return np.concatenate(parts, axis=2) if parts else gradient
 
     def state(self) -> dict[str, np.ndarray]:
         return super().state() | {

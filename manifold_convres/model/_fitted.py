@@ -41,12 +41,6 @@ class Fitted:
     def n_outputs(self) -> int:
         return sum(len(group.outputs) for group in self.groups) // (1 + isinstance(self.link, Angle))
 
-    def constructed(self) -> "Fitted":
-        """Return the fit without its trained levels."""
-        return replace(
-            self, groups=[replace(group, model=group.model.constructed()) for group in self.groups]
-        )
-
     def jets(
         self, points: FloatArray, directions: FloatArray | None = None, n_jobs: int | None = 1
     ) -> FloatArray:
@@ -76,13 +70,6 @@ class Fitted:
     def in_support(self, points: FloatArray, n_jobs: int | None) -> BoolArray:
         """Return whether the samples support every output at each point."""
         return np.all([group.error_bars.in_support(points, n_jobs) for group in self.groups], axis=0)
-
-    def raw_gradient(self, X: FloatArray, n_jobs: int | None) -> FloatArray:
-        """Return the derivatives, (n, k, D), in the columns of `X`, normal directions included."""
-        points = self.geometry.embed(X)
-        n, E = points.shape
-        slopes = self.jets(points, np.broadcast_to(np.eye(E), (n, E, E)), n_jobs)[1:-1]
-        return self.geometry.pull_back(X, slopes.transpose(1, 2, 0))
 
     def check(self, n_features: int) -> None:
         """Raise ValueError unless the parts fit each other, and points of `n_features` columns."""

@@ -6,7 +6,6 @@ import numpy as np
 
 from .._util import FloatArray, has_remote_workers, jets, kernel, on_threads, on_workers, split, worker_count
 from ._blend import Level, blend
-from ._networks import Networks
 from ._polynomials import saturate
 
 
@@ -55,12 +54,6 @@ class Model:
         """Return vectors, (..., D), in the coordinates of the charts."""
         # Unlike BLAS, einsum rounds a row the same way in every batch.
         return vectors if self.metric is None else np.einsum("...D,DE->...E", vectors, self.metric)
-
-    def constructed(self) -> "Model":
-        """Return the model without its trained levels."""
-        return replace(
-            self, levels=[level for level in self.levels if not isinstance(level.pieces, Networks)]
-        )
 
     def jets(self, X: FloatArray, directions: FloatArray | None = None, n_jobs: int | None = 1) -> FloatArray:
         """Return the jet, (J, n, k), at `X`, (n, D), along `directions`, (n, t, D); without them, values."""

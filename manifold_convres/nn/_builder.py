@@ -108,6 +108,28 @@ class NetworkBuilder:
         self.add_block((register, signal))
         return register
 
+    def convolve(self, blocks: list[list[Level]], readout: FloatArray) -> Signal:
+        """Run residual `blocks` over all rows, in channels of their own. Return the readout's register.
+
+        The first block reads the input as one channel. The `readout` has shape (k, channels, rows).
+        """
+        own = self._n_channels + np.arange(readout.shape[1])
+        self._n_channels += len(own)
+        result, size = self.register(len(readout)), 2 * len(readout)
+        signed = np.kron(readout, [[[1.0]], [[-1.0]]])
+        # A block reads and writes the whole state, and the readout's long filter should not do both.
+        last: list[Level] = [(signed, np.zeros(size)), (np.eye(size)[..., None], np.zeros(size))]
+        place, laid_out = np.eye(self._n_channels), []
+        for index, block in enumerate([*blocks, last]):
+            layers, written = list(block), place[:, -size:] if block is last else place[:, own]
+            if index:
+                layers[0] = place[:, own] @ layers[0][0], layers[0][1]
+            layers[-1] = np.tensordot(written, layers[-1][0], 1), written @ layers[-1][1]
+            laid_out.append(layers)
+        # Only the first row is computed after the input is gathered there, so these come before.
+        self._blocks[:0] = laid_out
+        return result
+
     def compile(self, output: Signal, squeeze: bool = True) -> ConvResNet:
         """Return the network that maps (n, D) to `output`: (n, k), or (n,) if `k` is 1 and `squeeze` is set.
 

@@ -7,14 +7,16 @@ the blocks, so that the readout has an exact linear term.
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .._util import IntArray
 from ._convresnet import ConvResNet, OneSidedConv
 
-_TILE_BUDGET = 2**21  # numbers held at once, in gathered weights and activations
+Taps = IntArray | None
 
 
 def random_stack(
@@ -48,22 +50,20 @@ def random_stack(
     return [*weights, weights[0].new_zeros(count, rows * n_channels + in_features + 1, out_features)]
 
 
-def features(weights: Sequence[Tensor], depth: int, z: Tensor) -> Tensor:
+def features(weights: Sequence[Tensor], depth: int, z: Tensor, taps: Taps = None) -> Tensor:
     """Map each network's own points, (N, m, K), to its last block's result, (N, m, rows * channels)."""
-    _, m, in_features = z.shape
-    rows = (weights[-1].shape[1] - 1 - in_features) // weights[0].shape[2]
+    rows = (weights[-1].shape[1] - 1 - z.shape[2]) // weights[0].shape[2]
     hidden = state = z[..., None]
     for index, weight in enumerate(weights[:-1]):
-        inputs = windows(hidden, (weight.shape[1] - 1) // hidden.shape[3], rows).flatten(1, 2)
-        hidden = affine(weight, inputs).relu_().unflatten(1, (m, rows))
+        hidden = convolve(weight, hidden, rows, taps).relu()
         if (index + 1) % depth == 0:
             hidden = state = hidden if index < depth else state + hidden
     return state.flatten(2)
 
 
-def forward(weights: Sequence[Tensor], depth: int, z: Tensor) -> Tensor:
+def forward(weights: Sequence[Tensor], depth: int, z: Tensor, taps: Taps = None) -> Tensor:
     """Map each network's own points, (N, m, K), to its outputs, (N, m, k)."""
-    state = features(weights, depth, z)
+    state = features(weights, depth, z, taps)
     learned, direct = weights[-1].split([state.shape[2], z.shape[2] + 1], dim=1)
     return affine(direct, z).baddbmm(state, learned)
 
@@ -72,39 +72,29 @@ def affine(weight: Tensor, inputs: Tensor) -> Tensor:
     return torch.baddbmm(weight[:, -1:], inputs, weight[:, :-1])
 
 
-def windows(z: Tensor, taps: int, rows: int) -> Tensor:
-    """Return what a filter reads from (N, m, all rows, channels), as (N, m, rows, channels * taps)."""
-    if taps == 1:
-        return z
-    if rows > 1:
-        z = functional.pad(z, (0, 0, 0, taps - 1))
-    return z.unfold(2, taps, 1).flatten(3)
+def convolve(weight: Tensor, z: Tensor, rows: int, taps: Taps = None) -> Tensor:
+    """Map (N, m, all rows, channels) to (N, m, rows, outputs). By default a filter reads successive rows."""
+    if rows == 1:
+        return affine(weight, z.flatten(2))[:, :, None]
+    count = (weight.shape[1] - 1) // z.shape[3]
+    offsets = list(range(count)) if taps is None else taps[:count].tolist()
+    z, filters = functional.pad(z, (0, 0, 0, max(offsets))), weight[:, :-1].unflatten(1, (-1, count))
+    if z.dtype != torch.float32 or z.shape[0] > 1:
+        windows = torch.cat([z[:, :, offset : offset + rows] for offset in offsets], dim=3).flatten(1, 2)
+        result = torch.baddbmm(weight[:, -1:], windows, filters.transpose(1, 2).flatten(1, 2))
+        return result.unflatten(1, (z.shape[1], rows))
+    # For one network in float32, torch's convolution is twice as fast. It takes a run of taps at a time.
+    starts, parts = [tap for tap in range(count) if offsets[tap] - 1 not in offsets], []
+    for start, stop in pairwise([*starts, count]):
+        run = z[0, :, None, offsets[start] : offsets[stop - 1] + rows].permute(0, 3, 1, 2)
+        own = filters[0, :, None, start:stop].permute(3, 0, 1, 2)
+        parts.append(functional.conv2d(run, own, None if start else weight[0, -1]))
+    return sum(parts[1:], parts[0])[:, :, 0].mT[None]
 
 
 def forward_pairs(weights: Sequence[Tensor], depth: int, z: Tensor, which: Tensor) -> Tensor:
-    """Return the outputs, (p, k), of network `which[i]` at the point `z[i]`, in the dtype of `z`, (p, K).
-
-    Each network's points are packed into tiles of one size, so the cost follows the number of pairs however
-    unevenly they fall.
-    """
-    if not len(z):
-        return z[:, :1].expand(0, weights[-1].shape[2])
-    order = which.argsort(stable=True)
-    used, counts = which[order].unique_consecutive(return_counts=True)
-    size = min(256, -(-len(z) // len(used)))
-    tiles = (counts + size - 1) // size
-    shift = (tiles.cumsum(0) - tiles) * size - (counts.cumsum(0) - counts)
-    place = torch.empty_like(order)
-    place[order] = torch.arange(len(z), device=z.device) + shift.repeat_interleave(counts)
-    owners = used.repeat_interleave(tiles)
-    packed = z.new_zeros(len(owners) * size, z.shape[1]).index_copy(0, place, z).view(len(owners), size, -1)
-    cost = sum(weight[0].numel() for weight in weights) + 4 * size * weights[-1].shape[1]
-    step = 1 + _TILE_BUDGET * (64 if z.is_cuda else 1) // cost
-    outputs = [
-        forward([weight[own].to(z.dtype) for weight in weights], depth, points)
-        for own, points in zip(owners.split(step), packed.split(step), strict=True)
-    ]
-    return torch.cat(outputs).flatten(0, 1)[place]
+    """Return the outputs, (p, k), of network `which[i]` at the point `z[i]`, in the dtype of `z`, (p, K)."""
+    return forward([weight.index_select(0, which).to(z.dtype) for weight in weights], depth, z[:, None])[:, 0]
 
 
 def unstack(weights: Sequence[Tensor], depth: int, in_features: int) -> ConvResNet:

@@ -130,8 +130,8 @@ class LevelSolver:
         wanted = (
             45.5 * np.sqrt(size / FINEST) * 1.5 ** sum(widths[2:dim]) * (1 + normals * (FINEST / size) ** 0.4)
         )
-        # Slopes resolve more detail. Only a lone chart can afford terms in proportion to its observations.
-        wanted *= (1 + self.slopes.values.shape[1] * (not thinned)) ** (1 if self.cover.is_whole else 0.8)
+        # Slopes resolve more detail. Only a small fit can afford terms in proportion to its observations.
+        wanted *= (1 + self.slopes.values.shape[1] * (not thinned)) ** (1 if n < 200 else 0.8)
         budget = (4e8 + 1.2e5 * n) * 3.0 ** (dim - 2 + normals / 3)
         solves = 10 if self.cover.is_whole else 3 * n / size + 40
         affordable = max(min(np.cbrt(budget / solves), np.sqrt(0.4 * budget / n)), 120)

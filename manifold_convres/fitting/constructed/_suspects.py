@@ -13,6 +13,7 @@ from .._samples import Samples
 from ._levels import LevelSolver
 
 _NEIGHBOURS = 16
+_FEWEST = 3 * _NEIGHBOURS  # samples; with fewer, too little lies beyond a neighbourhood to say what is usual
 _STANDS_OUT = 6.0  # times the median of its neighbours' residuals: four standard deviations of normal noise
 _MATTERS = 0.3  # the share of the squared residuals that suspects must hold
 _EXACT = 1e-3  # of the targets' spread: smaller misses are no sign of a bad sample
@@ -22,7 +23,7 @@ def suspects_excess(solver: LevelSolver, residuals: FloatArray) -> FloatArray:
     """Return the suspects' misses in standard deviations, (n, k), and zero for the other samples."""
     (X, Y, weights), excess = solver.samples, np.zeros(residuals.shape)
     least = _EXACT * Y.std(axis=0) + 1e-150
-    if len(X) <= _NEIGHBOURS or not (suspect := _suspects(solver, residuals, least)).any():
+    if len(X) < _FEWEST or not (suspect := _suspects(solver, residuals, least)).any():
         return excess
     ignored = suspect.any(axis=1)
     noise = solver.noise._replace(least=solver.noise.rounding)  # bad rows also raise the scatter of repeats
@@ -48,7 +49,7 @@ def _suspects(solver: LevelSolver, residuals: FloatArray, least: FloatArray) -> 
         if not sizes[rows] @ sizes[rows] > (needed := _MATTERS * sizes @ sizes):
             continue
         near = nearest(solver.cover.tree, X[rows], 1 + _NEIGHBOURS, np.full(len(rows), -1.0))[1][:, 1:]
-        # A miss within the spread of the neighbours' values may be detail. Equal values show no spread at all.
+        # A miss within the spread of the neighbours' values may be detail. Equal values show no spread.
         beyond = misses[rows] > 2 * y[near[:, :8]].std(axis=1)
         equal = (y[near] == np.median(y[near], axis=1, keepdims=True)).mean(axis=1) > 0.4
         usual = np.median(sizes[near], axis=1) + least[output]

@@ -1,5 +1,6 @@
 """Charts whose networks are trained by gradient descent."""
 
 from ._train import Trainer
+from ._wide import WideTrainer, is_sparse
 
-__all__ = ["Trainer"]
+__all__ = ["Trainer", "WideTrainer", "is_sparse"]

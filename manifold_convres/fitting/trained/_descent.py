@@ -10,10 +10,10 @@ from torch import Tensor
 from ..._util import FloatArray
 from ...nn.batched import affine, features, forward, random_stack
 from ...nn.device import isolated
+from ._optimisers import Adam
 from ._training_sets import CHECK_EVERY, Batch, Settings
 
 _SLACK = 1.25  # held-out errors are noisy, so later weights are preferred unless they are this much worse
-_MOMENTUM, _MEMORY = 0.85, 0.95
 
 
 class Outcome(NamedTuple):
@@ -57,7 +57,7 @@ def _optimise(
     weights: list[Tensor], data: list[Tensor], settings: Settings
 ) -> tuple[list[Tensor], FloatArray]:
     F, steps = settings.folds, settings.steps
-    kept, optimiser = [weight.clone() for weight in weights], _Adam(weights, settings.rotated)
+    kept, optimiser = [weight.clone() for weight in weights], Adam(weights, settings.rotated)
     active = torch.arange(len(weights[0]), device=weights[0].device)
     lowest, age = weights[0].new_full((len(active),), torch.inf), torch.zeros_like(active)
     latest, history = weights[0].new_zeros(len(active), 2), []
@@ -91,42 +91,6 @@ def _optimise(
         optimiser.step(weights, gradients, settings.rate * min(1, (step + 1) / 5, 1.5 * (1 - step / steps)))
     history += history[-1:] * (steps // CHECK_EVERY + 1 - len(history))
     return kept, torch.stack(history).cpu().numpy().astype(np.float64)
-
-
-class _Adam:
-    """Adam for stacks of matrices, `rotated` into the eigenvectors of each gradient's two Gram matrices.
-
-    The rotation, known as SOAP, approximates Gauss-Newton steps. At jumps and creases, 500 such steps
-    beat 700 plain ones.
-    """
-
-    def __init__(self, weights: list[Tensor], rotated: bool) -> None:
-        self.rotated, self.count = rotated, 0
-        self.state = [[torch.zeros_like(w), torch.zeros_like(w)] for w in weights]
-        for state, w in zip(self.state, weights, strict=True):
-            state += [w.new_zeros(len(w), side, side) for side in w.shape[1:] * 2 * rotated]
-
-    def step(self, weights: list[Tensor], gradients: Sequence[Tensor], rate: float) -> None:
-        self.count += 1
-        rate *= (1 - _MEMORY**self.count) ** 0.5 / (1 - _MOMENTUM**self.count)
-        for weight, gradient, (mean, square, *rest) in zip(weights, gradients, self.state, strict=True):
-            mean.lerp_(gradient, 1 - _MOMENTUM)
-            if self.rotated:
-                rows, columns, left, right = rest
-                rows.baddbmm_(gradient, gradient.mT, beta=_MEMORY)
-                columns.baddbmm_(gradient.mT, gradient, beta=_MEMORY)
-                if self.count % 10 == 1 or self.count in (2, 4):
-                    left[:], right[:] = _eigenvectors(rows), _eigenvectors(columns)
-                gradient, mean = left.mT.bmm(gradient).bmm(right), left.mT.bmm(mean).bmm(right)
-            square.lerp_(gradient * gradient, 1 - _MEMORY)
-            change = mean / square.sqrt().add_(1e-9)
-            weight.sub_(left.bmm(change).bmm(right.mT) if self.rotated else change, alpha=rate)
-
-
-def _eigenvectors(gram: Tensor) -> Tensor:
-    # Dead units leave equal, zero eigenvalues, on which the solver can fail. A graded shift parts them.
-    shift = torch.linspace(1e-6, 2e-6, gram.shape[1], dtype=torch.float64, device=gram.device).diag()
-    return torch.linalg.eigh(gram / (gram.amax(dim=(1, 2), keepdim=True) + 1e-30) + shift)[1]
 
 
 def _least_squares(inputs: Tensor, Y: Tensor, shares: Tensor) -> Tensor:

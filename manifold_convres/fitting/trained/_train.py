@@ -22,6 +22,7 @@ _LABELS = Settings(Architecture(2, 24, 2, None), steps=400, rate=0.01, folds=6)
 _AROUND = 12  # points that each site contributes to the smooth networks, itself included
 _MOST_POINTS = 1024  # of those, in one chart
 _GROUP = 3000  # the most samples along a discontinuity that one ensemble learns
+_GAIN = 0.9  # of their squared error, to which a trial must bring it
 _MOST_AXES = 16
 _CHUNK = 2**25  # numbers in the training sets that are held at once
 _BLOCK = {"cpu": 2**19, "cuda": 2**28}  # activations in one descent: within the cache, or about a gigabyte
@@ -65,8 +66,9 @@ class Trainer:
             X, levels = self.samples.X, [self._smooth_level(levels), *levels]
             # The networks never saw the sites, so what they miss there adds to the constructed start's error.
             residuals = residuals + self._values(levels[1:], X) - self._values(levels, X)
-        if len(broken):
-            level, residuals = self._discontinuous_level(broken, residuals)
+        settings = _LABELS if self.labels else _JUMPS
+        if len(broken) and self._passes_trial(broken, residuals, settings):
+            level, residuals = self._discontinuous_level(broken, residuals, settings)
             levels = [level, *levels] if level.gates.any() else levels
         return levels, residuals
 
@@ -116,10 +118,25 @@ class Trainer:
 
         return Level(self.charts, np.ones(C), self._train(chunks(), _SMOOTH, np.arange(C)))
 
-    def _discontinuous_level(self, which: IntArray, residuals: FloatArray) -> tuple[Level, FloatArray]:
+    def _passes_trial(self, which: IntArray, residuals: FloatArray, settings: Settings) -> bool:
+        """Whether the charts `which` are quick to train, or a short training gains on their worst group."""
+        patches = self.cover.balls.neighbours
+        groups = list(_groups(np.arange(len(which)), self.charts.centers[which], patches[which]))
+        if len(groups) < 3:
+            return True
+        relative = residuals**2 / (np.mean(residuals**2, axis=0) + 1e-300)
+        charts, members = max(groups, key=lambda group: relative[group[1]].sum())
+        short = settings._replace(steps=settings.steps * 2 // 5, folds=3)
+        after = replace(self, history=[])._discontinuous_level(np.sort(which[charts]), residuals, short)[1]
+        return bool(
+            (np.sum(after[members] ** 2, axis=0) < _GAIN * np.sum(residuals[members] ** 2, axis=0)).any()
+        )
+
+    def _discontinuous_level(
+        self, which: IntArray, residuals: FloatArray, settings: Settings
+    ) -> tuple[Level, FloatArray]:
         """Train ensembles on the samples of the charts `which`, and open the gates of those that gain."""
         patches, (X, Y, mass) = self.cover.balls.neighbours, self.samples
-        settings = _LABELS if self.labels else _JUMPS
         folds, owners = self.rng.permutation(len(X)) % settings.folds, np.empty(len(which), np.int64)
         groups = list(_groups(np.arange(len(which)), self.charts.centers[which], patches[which]))
         m = max(len(members) for _, members in groups)
@@ -216,7 +233,8 @@ class Trainer:
         origins, axes, bounds = _joined(frames)
         self.history.append(np.sum([outcome.losses for outcome in outcomes], axis=0) / len(origins))
         weights = _joined([outcome.weights for outcome in outcomes])
-        return Networks(origins, axes, weights, shape.depth, bounds.astype(np.float64), owners, self.device)
+        taps = np.arange(axes.shape[1])
+        return Networks(origins, axes, weights, shape.depth, bounds.astype(float), owners, taps, self.device)
 
     def _values(self, levels: list[Level], X: FloatArray) -> FloatArray:
         tasks = [(levels, X[part]) for part in split(len(X), 8192)]

@@ -19,8 +19,18 @@ class Settings(NamedTuple):
     rate: float
     folds: int  # networks in a chart's ensemble
     smooth: bool = False  # the targets are free of noise, so the trend and the readout can be solved for
-    rotated: bool = False  # see `_descent._Adam`
+    rotated: bool = False  # see `Adam`
     huber: float = np.inf  # errors beyond this many standard deviations of the targets pull no harder
+
+
+class Schedule(NamedTuple):
+    """How to train a wide chart."""
+
+    architecture: Architecture
+    taps: IntArray | None  # as in `Networks`; without them, the first filter spans all columns
+    steps: int
+    labels: bool  # whether the targets are +1 and -1, under the squared hinge loss
+    placed: bool = False  # whether each row of the last block has readout weights of its own
 
 
 class Batch(NamedTuple):

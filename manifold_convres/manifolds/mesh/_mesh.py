@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from ..._util import FloatArray, IntArray, lengths, unit
+from ..._util import FloatArray, IntArray, lengths
 from .._geometry import Geometry, State, Tangent, refuse_rows, require_columns
 from ._closest import closest_points
 from ._files import read_mesh
@@ -21,7 +21,7 @@ from ._triangulation import Triangulation
 
 # Distances from the surface, as shares of its size: on it, near enough to be moved onto it, and so far
 # that samples must be in other units.
-_ON, _NEAR, _FAR = 1e-6, 0.02, 0.1
+ON, NEAR, _FAR = 1e-6, 0.02, 0.1
 
 
 class _Located(NamedTuple):
@@ -103,17 +103,26 @@ class Mesh(Geometry):
         )
         return other
 
+    @property
+    def size(self) -> float:
+        """The length to which distances from the surface are compared."""
+        return self._surface.size
+
+    def closest_faces(self, X: FloatArray) -> IntArray:
+        """Return the triangle, (n,), that is closest to each point."""
+        return closest_points(self._surface.tree, X)[0]
+
     def _locate(self, X: FloatArray) -> _Located:
         require_columns(X, 3, self, "x, y, z")
         surface = self._surface
         face, weights = closest_points(surface.tree, X)
         corners, shares = self.faces[face], weights.copy()
         offset = X - np.einsum("nc,nci->ni", weights, self.vertices[corners])
-        off = np.flatnonzero(lengths(offset) > _ON * surface.size)
+        off = np.flatnonzero(lengths(offset) > ON * surface.size)
         if len(off) and not surface.used.all():
             # A vertex without a face stands for itself: its value must not land on the surface nearby.
             loose = np.flatnonzero(~surface.used)
-            gap, nearest = KDTree(self.vertices[loose]).query(X[off], distance_upper_bound=_ON * surface.size)
+            gap, nearest = KDTree(self.vertices[loose]).query(X[off], distance_upper_bound=ON * surface.size)
             hit, vertex = off[np.isfinite(gap)], loose[nearest[np.isfinite(gap)]]
             corners[hit], shares[hit], offset[hit] = vertex[:, None], (1, 0, 0), 0
         starts, shape = np.arange(0, corners.size + 1, 3), (len(X), len(self.vertices))
@@ -124,7 +133,7 @@ class Mesh(Geometry):
         if not len(self.faces):
             return [Geometry()]
         found = self._locate(X)
-        inside = (found.distance > _ON) | (found.blend @ ~self._surface.used > 0)
+        inside = (found.distance > ON) | (found.blend @ ~self._surface.used > 0)
         if self.solid and inside.any():
             return [Geometry()]
         if np.median(found.distance) > _FAR:
@@ -145,8 +154,8 @@ class Mesh(Geometry):
         found = self._locate(X)
         points = found.blend @ self._coordinates
         # Far points keep most of their distance, so that the model can tell that it has no data there.
-        far = found.distance > _NEAR
-        points[far, :3] += found.offset[far] * (1 - _NEAR / found.distance[far, None])
+        far = found.distance > NEAR
+        points[far, :3] += found.offset[far] * (1 - NEAR / found.distance[far, None])
         return points
 
     def n_coordinates(self, n_features: int) -> int:
@@ -154,24 +163,6 @@ class Mesh(Geometry):
 
     def tangent(self, X: FloatArray) -> Tangent:
         return self._tangents.at(*self._locate(X)[:2])
-
-    def pull_back(self, X: FloatArray, gradient: FloatArray) -> FloatArray:
-        found = self._locate(X)
-        frame, basis, _ = self._tangents.at(found.face, found.weights)
-        # Off the surface, the closest point may be caught on an edge, which it can only slide along, or
-        # on a vertex.
-        slide = np.tile(np.eye(3), (len(X), 1, 1))
-        caught = (found.distance > _ON) & (found.weights.min(axis=1) < 1e-12)
-        order = found.weights[caught].argsort(axis=1)
-        _, a, b = self.vertices[np.take_along_axis(self.faces[found.face[caught]], order, axis=1).T]
-        edge = unit(b - a) * (found.weights[caught].max(axis=1, keepdims=True) < 1)
-        slide[caught] = edge[:, :, None] * edge[:, None]
-        jacobian = frame @ basis @ slide
-        far = found.distance > _NEAR
-        share, outward = _NEAR / found.distance[far, None, None], unit(found.offset[far])
-        jacobian[far, :3] += (1 - share) * (np.eye(3) - jacobian[far, :3])
-        jacobian[far, :3] += share * outward[:, :, None] * outward[:, None]
-        return gradient @ jacobian
 
     def state(self) -> dict[str, np.ndarray]:
         arrays = {"coordinates": self._coordinates, "faces": self.faces, "solid": np.array(self.solid)}
