@@ -157,6 +157,8 @@ def test_a_code_among_the_gradients_is_discounted():
 @pytest.mark.parametrize(
     ("y", "gradients", "parameters", "message"),
     [
+        (Y, -G, {}, r"about -[01].* negate forces"),
+        (Y, np.degrees(G), {}, r"about 5\d.* degrees against radians"),
         (Y, G[1:], {}, "gradients has 29"),
         (Y, NOISE, {}, "has 2 components.*gradients has 3"),
         (Y, G[:, None], {}, r"must be \(30, components\)"),

@@ -17,7 +17,7 @@ from ..manifolds import Geometry
 from ..model import MAX_DEGREE, Architecture, Fitted, Group
 from ._atlas import find_dimension
 from ._derivatives import Tangents
-from ._gradients import site_slopes
+from ._gradients import check_agreement, site_slopes
 
 _IMPUTATIONS = 2  # of values beyond a bound; more gain nothing on rain
 _REFITS = 3  # without outliers; each may show smaller ones
@@ -204,6 +204,7 @@ class _Fitter:
         if rows.gradients is not None and not np.isnan(rows.gradients).all():
             tangent = Tangents(geometry, sites, dim).at(rows.X, user.n_jobs)
             slopes = site_slopes(tangent, rows.gradients, weights, first, site)
+            check_agreement(samples, slopes)
         fits = construct(samples, options, weights.mean(), weights @ scatter**2 / weights.sum(), slopes)
         return _Attempt(geometry, dim, sites, fits, site, Y, weights, scatter)
 

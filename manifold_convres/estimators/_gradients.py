@@ -3,8 +3,11 @@
 import numpy as np
 
 from .._util import FloatArray, IntArray
-from ..fitting import Slopes
+from ..atlas import Neighbours, evenly
+from ..fitting import Samples, Slopes
 from ..manifolds import Tangent
+
+_FEWEST = 12  # samples from which a disagreement is no chance
 
 
 def site_slopes(
@@ -31,3 +34,25 @@ def site_slopes(
     return Slopes(
         seen * axes.mT @ frame[first].mT, axes.mT @ moments / np.where(seen, sizes[..., None], np.inf)
     )
+
+
+def check_agreement(samples: Samples, slopes: Slopes) -> None:
+    """Refuse gradients that follow the steps between neighbouring values, but in another sign or unit.
+
+    A fit would take them for noise, and so ignore them.
+    """
+    known = np.flatnonzero(slopes.directions.any(axis=(1, 2)))
+    if len(known) < _FEWEST:
+        return
+    X, Y, here = samples.X[known], samples.Y[known], evenly(np.arange(len(known)), 1000)
+    there = Neighbours(X).nearest(X[here], 2)[1][:, 1]
+    ends = [Slopes(*(array[known[rows]] for array in slopes)).orthonormal() for rows in (here, there)]
+    rises = sum(np.einsum("nD,ntD,ntk->nk", X[there] - X[here], *end) for end in ends) / 2
+    for rise, step in zip(np.transpose(rises), (Y[there] - Y[here]).T, strict=True):
+        ratio = np.median(rise[step != 0] / step[step != 0]) if np.count_nonzero(step) >= _FEWEST else 1.0
+        consistent = np.mean(np.abs(rise - ratio * step) < 0.3 * np.abs(rise)) > 0.7
+        if consistent and (abs(ratio + 1) < 0.2 or not 0.1 < abs(ratio) < 10):
+            raise ValueError(
+                f"gradients are about {ratio:.3g} times the slopes between neighbouring targets. Give them as "
+                "predict_gradient returns them: negate forces, and check degrees against radians."
+            )

@@ -147,7 +147,7 @@ class WideTrainer:
         return members
 
     def _stack(self, new: FloatArray, old: FloatArray) -> tuple[float, float]:
-        """Return the share of `new` residuals that blends best with the `old`, and the share of error left."""
+        """Return the share of `new` residuals that blends best with `old`, and the share of error left."""
         _, Y, weights = self.samples
         new = Y - np.clip(Y - new, -1, 1) if self.labels else new  # a score past its label is no error
         new, old = ((errors * np.sqrt(weights)[:, None])[~np.isnan(new)] for errors in (new, old))
