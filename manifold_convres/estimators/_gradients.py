@@ -53,6 +53,6 @@ def check_agreement(samples: Samples, slopes: Slopes) -> None:
         consistent = np.mean(np.abs(rise - ratio * step) < 0.3 * np.abs(rise)) > 0.7
         if consistent and (abs(ratio + 1) < 0.2 or not 0.1 < abs(ratio) < 10):
             raise ValueError(
-                f"gradients are about {ratio:.3g} times the slopes between neighbouring targets. Give them as "
-                "predict_gradient returns them: negate forces, and check degrees against radians."
+                f"gradients are about {ratio:.3g} times the slopes between neighbouring targets. Give them "
+                "as predict_gradient returns them: negate forces, and check degrees against radians."
             )
