@@ -173,6 +173,15 @@ def test_targets_at_a_bound_are_censored():
     )
 
 
+def test_a_repeated_code_just_past_the_data_is_one_but_a_top_score_is_not():
+    depths, scores = (
+        np.where(NOISE > 1.3, -9999, 4000 * hills(X) - 4000),
+        np.minimum(np.round(50 + 60 * X[:, 0]), 99),
+    )
+    found = find_outliers(lambda: X, np.c_[depths, scores], np.ones((300, 1), bool))
+    assert_array_equal(found, np.c_[NOISE > 1.3, np.zeros(300, bool)])
+
+
 def test_neighbouring_extremes_support_each_other():
     y, pair = hills(X), np.argsort(np.linalg.norm(X - X[0], axis=1))[:2]
     y[pair] = 40, 60

@@ -16,6 +16,7 @@ from ..atlas import Neighbours
 _FEWEST = 12  # samples, with fewer than which nothing is known to be typical
 _FAR, _BREAK = 8.0, 4.0  # a suspect lies this many widths from the bulk, and this many times the last value
 _IMPLAUSIBLE = 5.0  # standard deviations, which normal noise exceeds less than once in a million
+_NARROW = 0.02  # of the range: more than a step of whole percentages, which may well end at 99
 _SIMILAR = 10.0  # readings support each other if their excesses are within this factor
 _USUAL_CODES = [99, 99.9, 99.99, 999, 999.9, 9999, 9999.9, 99_999, 999_999, 32_767, 32_768, 65_535]
 _RARE = 0.2  # if more of the samples than this are suspect, and no usual code, they are the signal
@@ -29,7 +30,7 @@ def find_outliers(points: Callable[[], FloatArray], Y: FloatArray, known: BoolAr
         if len(y := column[cells]) < _FEWEST or not np.ptp(y):
             continue
         excess = _excess(y)
-        suspects = np.r_[_beyond_break(excess), _beyond_break(-excess)]
+        suspects = np.unique(np.r_[_beyond_break(excess), _beyond_break(-excess), _end_codes(y)])
         common = np.count_nonzero(~(codes := is_usual_code(y[suspects]))) > _RARE * len(y)
         if len(suspects := suspects[codes] if common else suspects):
             outliers[np.flatnonzero(cells)[_unsupported(points()[cells], y, excess, suspects)], output] = True
@@ -69,6 +70,19 @@ def _beyond_break(excess: FloatArray) -> IntArray:
     tail = np.r_[_FAR / _BREAK, np.sort(excess[excess > _FAR / _BREAK])]
     breaks = tail[1:][tail[1:] > _BREAK * tail[:-1]]
     return np.flatnonzero(excess >= breaks.min(initial=np.inf))
+
+
+def _end_codes(y: FloatArray) -> IntArray:
+    """Return the copies of a usual code that ends the range. Repeated, it needs only a narrow break."""
+    found = [np.zeros(0, np.int64)]
+    for end in (y.min(), y.max()):
+        if (
+            is_usual_code(end)
+            and np.count_nonzero(y == end) > 2
+            and np.abs(y[y != end] - end).min() > _NARROW * np.ptp(y)
+        ):
+            found.append(np.flatnonzero(y == end))
+    return np.concatenate(found)
 
 
 def _unsupported(X: FloatArray, y: FloatArray, excess: FloatArray, suspects: IntArray) -> IntArray:

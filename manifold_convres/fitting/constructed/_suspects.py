@@ -45,7 +45,7 @@ def _suspects(solver: LevelSolver, residuals: FloatArray, least: FloatArray) -> 
     (X, Y, weights), suspect = solver.samples, np.zeros(residuals.shape, bool)
     for output, (y, misses) in enumerate(zip(Y.T, np.abs(residuals).T, strict=True)):
         sizes = misses * np.sqrt(weights)
-        rows = np.flatnonzero(sizes > _STANDS_OUT / 2 * (np.median(evenly(sizes, 2000)) + least[output]))
+        rows = np.flatnonzero(sizes > _STANDS_OUT * (np.median(evenly(sizes, 2000)) + least[output]))
         if not sizes[rows] @ sizes[rows] > (needed := _MATTERS * sizes @ sizes):
             continue
         near = nearest(solver.cover.tree, X[rows], 1 + _NEIGHBOURS, np.full(len(rows), -1.0))[1][:, 1:]
