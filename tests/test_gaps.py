@@ -177,3 +177,11 @@ def test_near_repeats_that_were_rounded_alike_do_not_shrink_the_error_bars():
     y, fresh = (np.round(P @ [7, 4]) for P in (X, Q))
     values, spread = ManifoldRegressor().fit(X, y).predict(Q, return_std=True)
     assert np.mean(np.abs(values - fresh) < 1.96 * spread) > 0.9
+
+
+def test_the_support_has_no_holes_among_even_samples():
+    X = sphere(5000)
+    model = ManifoldRegressor().fit(
+        X, np.sin(40 * X[:, 0]) + 0.1 * np.random.default_rng(0).normal(size=5000)
+    )
+    assert model.in_support(sphere(20_000, seed=1)).all()

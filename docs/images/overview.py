@@ -7,7 +7,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
-from manifold_convres import ManifoldRegressor, datasets, plot
+from manifold_convres import Atlas, ManifoldRegressor, datasets, plot
 from manifold_convres.manifolds import Angles, LonLat, Mesh
 
 geoid, energy, lobes = datasets.load_geoid(), datasets.load_backbone_energy(), datasets.make_mesh_field(8000)
@@ -21,7 +21,7 @@ left, right = top.subplots(1, 2, subplot_kw={"projection": "mollweide"})
 plot.prediction(earth, title="The Earth's geoid, from scattered samples", label="m", ax=left)
 plot.spread(earth, title="Its error bars", label="m", ax=right)
 charts, surface, torus = bottom.subplots(1, 3)
-plot.atlas(shape, title="An atlas of small charts", ax=charts)
+plot.atlas(Atlas(manifold=shape.manifold).fit(lobes.X[:1000]), title="An atlas of small charts", ax=charts)
 plot.gradient(shape, arrows=18, title="Values and gradients on a mesh", colorbar=False, ax=surface)
 plot.prediction(backbone, title="An energy of two angles", label="kJ/mol", ax=torus)
 torus.set(xlabel=r"$\phi$", ylabel=r"$\psi$")

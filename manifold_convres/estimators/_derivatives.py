@@ -50,12 +50,12 @@ class Derivatives:
 
     def laplacian(self, X: FloatArray, n_jobs: int | None) -> FloatArray:
         """Return the Laplacian, (n, k): the tangent Hessian's trace, plus the slope along the curvature."""
-        blocks, model = [], self.fitted
+        blocks = []
         for part in self._parts(X):
             frame, _, curvature = self.tangent(X[part], n_jobs, curvature=True)
             points = self.fitted.geometry.embed(X[part])
-            trace = model.jets(points, frame.mT, n_jobs)[-1]
-            blocks.append(trace + model.jets(points, curvature[:, None], n_jobs)[1])
+            trace = self.fitted.jets(points, frame.mT, n_jobs)[-1]
+            blocks.append(trace + self.fitted.jets(points, curvature[:, None], n_jobs)[1])
         return np.concatenate(blocks)
 
     def _parts(self, X: FloatArray) -> list[slice]:

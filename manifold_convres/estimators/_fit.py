@@ -165,21 +165,12 @@ class _Fitter:
     def train(self, fit: Construction, labels: bool, bare: bool) -> Construction:
         user, (levels, residuals) = self.estimator, (fit.model.levels, fit.held_out[:, 0])
         rng, everywhere = np.random.default_rng(user.random_state), user.solver == "train"
-        settings = (
-            architecture_of(user),
-            labels,
-            user.device,
-            rng,
-            user.n_jobs,
-            bool(user.verbose),
-            self.history,
-        )
+        given = fit.samples, architecture_of(user), labels, user.device, rng, user.n_jobs, bool(user.verbose)
         if bare and is_sparse(fit.samples, residuals):
-            levels, residuals = WideTrainer(fit.samples, fit.model.origin, *settings).run(
-                levels, residuals, everywhere
-            )
+            wide = WideTrainer(*given, self.history, fit.model.origin)
+            levels, residuals = wide.run(levels, residuals, everywhere)
         if levels[0] is fit.model.levels[0]:
-            levels, residuals = Trainer(fit.samples, fit.cover, *settings).run(levels, residuals, everywhere)
+            levels, residuals = Trainer(*given, self.history, fit.cover).run(levels, residuals, everywhere)
         held_out = np.concatenate([residuals[:, None], fit.held_out[:, 1:]], axis=1)
         return fit._replace(model=replace(fit.model, levels=levels), held_out=held_out)
 

@@ -73,7 +73,7 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
         The rows in which a target was discounted: a code for a missing value, or a reading that its
         neighbours refute.
     loss_history_ : list of ndarray of shape (checks, 2)
-        For each level that was trained, the training and held-out loss at every tenth step.
+        For each level that was trained, the training and held-out loss at even intervals.
 
     Examples
     --------

@@ -16,7 +16,7 @@ from ..atlas import Neighbours
 _FEWEST = 12  # samples, with fewer than which nothing is known to be typical
 _FAR, _BREAK = 8.0, 4.0  # a suspect lies this many widths from the bulk, and this many times the last value
 _IMPLAUSIBLE = 5.0  # standard deviations, which normal noise exceeds less than once in a million
-_NARROW = 0.02  # of the range: more than a step of whole percentages, which may well end at 99
+_NARROW = 0.02  # of the range
 _SIMILAR = 10.0  # readings support each other if their excesses are within this factor
 _USUAL_CODES = [99, 99.9, 99.99, 999, 999.9, 9999, 9999.9, 99_999, 999_999, 32_767, 32_768, 65_535]
 _RARE = 0.2  # if more of the samples than this are suspect, and no usual code, they are the signal
@@ -75,13 +75,10 @@ def _beyond_break(excess: FloatArray) -> IntArray:
 def _end_codes(y: FloatArray) -> IntArray:
     """Return the copies of a usual code that ends the range. Repeated, it needs only a narrow break."""
     found = [np.zeros(0, np.int64)]
-    for end in (y.min(), y.max()):
-        if (
-            is_usual_code(end)
-            and np.count_nonzero(y == end) > 2
-            and np.abs(y[y != end] - end).min() > _NARROW * np.ptp(y)
-        ):
-            found.append(np.flatnonzero(y == end))
+    for end, gap in ((y.min(), 0), (y.max(), -1)):
+        if is_usual_code(end) and len(copies := np.flatnonzero(y == end)) > 2:
+            steps = np.diff(np.unique(y))  # whole percentages may well end at 99, one step from the rest
+            found += [copies] * bool(steps[gap] > max(_NARROW * np.ptp(y), 3 * np.median(steps)))
     return np.concatenate(found)
 
 

@@ -55,7 +55,7 @@ def descend_in_batches(
             return [first, *stack[:, None], torch.cat([learned, bias.new_zeros(1, D, k), bias], dim=1)]
 
         def loss(parameters: list[Tensor], which: np.ndarray, jitter: float) -> Tensor:
-            x = inputs[which] + jitter * torch.randn(len(which), D, generator=generator).to(inputs)
+            x = inputs[which] + jitter * inputs.new_tensor(rng.normal(size=(len(which), D)))
             errors = targets[which] - forward(network(parameters), shape.depth, x[None], taps)[0]
             return ((errors * (targets[which] + offset)).relu() if labels else errors).square().mean()
 

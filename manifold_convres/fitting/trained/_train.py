@@ -1,7 +1,7 @@
 """The trained solver: levels of ConvResNets, fitted by gradient descent, in front of the constructed ones."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,9 +10,8 @@ from ..._util import FloatArray, IntArray, on_threads, on_workers, split, thread
 from ...atlas import FULL_COVER, Charts, Cover, Neighbours, normaliser, principal_axes
 from ...model import Architecture, Level, Networks, blend
 from .._gates import stacking_gates
-from .._samples import Samples
 from ._discontinuities import charts_at_discontinuities
-from ._training_sets import Batch, Settings, TrainingSet, points_around
+from ._training_sets import Batch, Settings, Training, TrainingSet, points_around
 
 # A smooth function gains from width alone. A jump needs depth: one layer bends the border, the next steepens.
 _SMOOTH = Settings(Architecture(1, 48, 1, None), steps=80, rate=0.1, folds=1, smooth=True)
@@ -29,28 +28,10 @@ _BLOCK = {"cpu": 2**19, "cuda": 2**28}  # activations in one descent: within the
 
 
 @dataclass
-class Trainer:
-    """Adds trained levels to constructed ones.
+class Trainer(Training):
+    """Adds trained levels, on the balls of `cover`, to constructed ones."""
 
-    Attributes
-    ----------
-    architecture : dict
-        The fields of `Architecture` that the user has set.
-    labels : bool
-        The targets are class labels, which need a border but no steep, level sides.
-    history : list of ndarray of shape (checks, 2)
-        For each level that was trained, the mean training and held-out loss of its charts.
-    """
-
-    samples: Samples
     cover: Cover
-    architecture: dict[str, int]
-    labels: bool
-    device: str
-    rng: np.random.Generator
-    n_jobs: int | None
-    verbose: bool
-    history: list[FloatArray] = field(default_factory=list)
 
     @cached_property
     def charts(self) -> Charts:

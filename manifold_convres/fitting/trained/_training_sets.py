@@ -1,5 +1,6 @@
 """A network's training set, and the settings of the descent."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -7,8 +8,23 @@ import numpy as np
 from ..._util import FloatArray, IntArray
 from ...atlas import Neighbours, monomials, principal_axes
 from ...model import Architecture
+from .._samples import Samples
 
 CHECK_EVERY = 10  # steps between looks at the held-out loss
+
+
+@dataclass
+class Training:
+    """The samples to learn, and what the user has settled."""
+
+    samples: Samples
+    architecture: dict[str, int]  # the fields of `Architecture` that are set
+    labels: bool  # whether the targets are classes, which need a border but no steep, level sides
+    device: str
+    rng: np.random.Generator
+    n_jobs: int | None
+    verbose: bool
+    history: list[FloatArray]  # for each trained level, its mean training and held-out loss, (checks, 2)
 
 
 class Settings(NamedTuple):

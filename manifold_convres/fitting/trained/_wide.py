@@ -14,7 +14,7 @@ from ..._util import FloatArray, IntArray, on_threads
 from ...atlas import Charts, evenly
 from ...model import Architecture, Level, Networks
 from .._samples import Samples
-from ._training_sets import Schedule
+from ._training_sets import Schedule, Training
 
 _FEWEST_COLUMNS, _FEWEST_SAMPLES = 21, 200
 _MOST_CONVOLVED = 5000  # columns
@@ -61,18 +61,10 @@ class _Member(NamedTuple):
 
 
 @dataclass
-class WideTrainer:
-    """Trains the wide chart. The fields are those of `Trainer`, and the `origin` of its samples' columns."""
+class WideTrainer(Training):
+    """Trains the wide chart, on samples from whose columns `origin` has been subtracted."""
 
-    samples: Samples
     origin: FloatArray
-    architecture: dict[str, int]
-    labels: bool
-    device: str
-    rng: np.random.Generator
-    n_jobs: int | None
-    verbose: bool
-    history: list[FloatArray]
 
     def run(
         self, levels: list[Level], residuals: FloatArray, thorough: bool
