@@ -179,6 +179,12 @@ def test_near_repeats_that_were_rounded_alike_do_not_shrink_the_error_bars():
     assert np.mean(np.abs(values - fresh) < 1.96 * spread) > 0.9
 
 
+def test_a_few_electrodes_on_a_cap_do_not_support_the_far_side():
+    X = np.c_[137.5 * np.arange(64) % 360, np.degrees(np.arcsin(np.linspace(-0.3, 0.99, 64)))]
+    model = ManifoldRegressor(LonLat()).fit(X, LonLat().embed(X)[:, 1])
+    assert not model.in_support(np.c_[np.arange(0, 360, 5), np.full(72, -60)]).any()
+
+
 def test_the_support_has_no_holes_among_even_samples():
     X = sphere(5000)
     model = ManifoldRegressor().fit(

@@ -34,10 +34,10 @@ def calibrate(fit: Construction, squared_errors: FloatArray) -> ErrorBars:
     factors = factors ** np.where(factors < 1, 1 - 0.3 / (count + 0.3) ** 1.5, 1) * (1 + 1.5 / count)
     unexplained = average @ (squares - explained) * (1 + 6 / count)
     roots = np.sqrt(factors), (average @ variances**0.25) ** 2, np.sqrt(unexplained)
-    # The balls cover the samples alone. At twice their area they leave no holes between them.
-    near = Charts(
-        centers, 2 * np.sqrt(2) * supports, np.zeros((C, 1, centers.shape[1])), np.zeros(C), SOFT_EDGE
-    )
+    # The balls cover the samples alone. At twice their area they leave no holes, but those that are a good
+    # part of the cloud would then vouch for space far beyond it.
+    radii = 2 * supports * np.sqrt(2 - np.minimum(3 * supports / (tree.radii[0] + 1e-300), 1))
+    near = Charts(centers, radii, np.zeros((C, 1, centers.shape[1])), np.zeros(C), SOFT_EDGE)
     infinite, far = replace(near[:1], radii=np.array([np.inf])), np.r_[0, np.ones(k), np.zeros(2 * k)]
     levels = [
         Level(near, np.ones(C), Polynomials.constant(np.c_[np.ones(C), *roots], 1)),
