@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.integrate import quad
 
 from manifold_convres import theory
-from manifold_convres.theory._domains import as_domain
+from manifold_convres.manifolds import Angles, LonLat, Product, Quaternions
+from manifold_convres.theory._domains import on_domain
 from manifold_convres.theory._functions import value_and_gradient
 from manifold_convres.theory._local import LocalFit
 from manifold_convres.theory._study import ORDERS, Case, converge, target
@@ -20,7 +21,7 @@ CIRCLE, SPHERE = Hypersphere(1), Hypersphere(2)
 
 
 def sample(domain, n=200):
-    return as_domain(domain).sample(n, np.random.default_rng(1))
+    return on_domain(domain)[0].sample(n, np.random.default_rng(1))
 
 
 @pytest.mark.parametrize(
@@ -186,3 +187,41 @@ def test_bad_arguments_are_named(f, domain, options, message):
 def test_bad_points_are_named(X, message):
     with pytest.raises(ValueError, match=message):
         theory.approximate(target, 2).predict(X)
+
+
+def test_a_function_of_longitude_and_latitude_is_approximated_in_those():
+    def height(x):
+        return torch.deg2rad(x[:, 1]).sin()
+
+    coarse, fine = (theory.approximate(height, LonLat(), resolution=N, radius=0.4) for N in (4, 16))
+    X = np.array([[0.0, 0], [180, 30], [-179.9, -60], [20, 90]])
+    assert np.abs(fine.predict(X) - np.sin(np.radians(X[:, 1]))).max() < 1e-4
+    assert np.abs(fine.predict_gradient(X) - np.c_[np.zeros(4), np.cos(np.radians(X[:, 1]))]).max() < 1e-2
+    assert np.abs(fine.to_torch()(torch.tensor(X)).numpy() - fine.predict(X)).max() < 1e-12
+    before, after = (
+        theory.sobolev_error(m, height, LonLat(), s=1, p=2, n_points=300) for m in (coarse, fine)
+    )
+    assert after < before / 8  # the theorem promises sixteen
+
+
+@pytest.mark.parametrize(
+    ("geometry", "columns", "f"),
+    [
+        (Angles(dim=1), 1, lambda x: torch.deg2rad(x[:, 0]).cos()),
+        (Product(Angles(dim=1), Hypersphere(1)), 3, lambda x: torch.deg2rad(x[:, 0]).cos() * x[:, 1]),
+        (Quaternions(), 4, lambda x: x[:, 0] * x[:, 3]),
+    ],
+    ids=["circle", "product", "rotations"],
+)
+def test_other_geometries_are_domains_too(geometry, columns, f):
+    X = geometry.coordinates(np.random.default_rng(0).normal(size=(20, geometry.n_coordinates(columns))))
+    found = theory.approximate(f, geometry, radius=0.7 if columns == 4 else 0.4).predict(X)
+    assert np.abs(found - f(torch.tensor(X)).numpy()).max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("domain", "message"), [(Angles(), "how many angles"), (Product(LonLat(), 1), "closed")]
+)
+def test_a_geometry_that_the_theorems_do_not_cover_is_refused(domain, message):
+    with pytest.raises(ValueError, match=message):
+        theory.approximate(lambda x: x[:, 0], domain)

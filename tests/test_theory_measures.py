@@ -6,7 +6,7 @@ from geomstats.geometry.special_orthogonal import SpecialOrthogonal
 from numpy.testing import assert_allclose
 from test_theory import SPHERE, sample
 
-from manifold_convres import ManifoldRegressor, nn, theory
+from manifold_convres import ManifoldClassifier, ManifoldRegressor, nn, theory
 from manifold_convres.theory import _study
 from manifold_convres.theory.__main__ import main
 
@@ -142,3 +142,27 @@ def test_study_prints_its_tables_and_draws(tmp_path, capsys, monkeypatch):
     printed = capsys.readouterr().out
     assert "8-128" in printed and "16-128" in printed and "adversarial_risk" in printed
     assert (tmp_path / "study.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_linear_classifier_has_the_known_margins_and_spectral_norm():
+    W, X = torch.tensor([[2.0, 0], [0, 1], [-2, 0]]).double(), np.array([[1.0, 0], [0.1, 0], [0, 1], [-1, 0]])
+    result = theory.robustness(lambda x: x @ W.T, X, [0, 0, 1, 0], radius=0.2)
+    assert (result.accuracy, result.adversarial_accuracy) == (0.75, 0.5)
+    assert result.lipschitz == pytest.approx(8**0.5)
+    worst_margins = np.array([2 - 0.2 * 5**0.5, 0.4 - 0.8, 1 - 0.2 * 5**0.5, -4.8])
+    assert result.adversarial_risk == pytest.approx(np.maximum(1 - worst_margins, 0).mean(), rel=1e-3)
+    assert result.risk < result.adversarial_risk <= result.bound
+
+
+@pytest.mark.parametrize("names", [["in", "out"], ["a", "b", "c"]])
+def test_a_fitted_classifier_is_attacked_by_its_own_labels(names):
+    X = np.random.default_rng(0).random((300, 2))
+    place = X[:, 0] * len(names)
+    y = np.array(names)[place.astype(int)]
+    model = ManifoldClassifier(solver="construct").fit(X, y)
+    result = theory.robustness(model, X, y, radius=0.05)
+    safe = np.abs(X[:, :1] - np.arange(1, len(names)) / len(names)).min(axis=1) > 0.05
+    assert result.accuracy == model.score(X, y)
+    assert result.adversarial_accuracy == pytest.approx(safe.mean(), abs=0.05)
+    with pytest.raises(ValueError, match="none of the model's"):
+        theory.robustness(model, X, np.full(300, "z"), radius=0.05)

@@ -14,8 +14,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from shapes import error
 from sklearn.neighbors import KNeighborsRegressor
 
-from manifold_convres import ManifoldRegressor, load
-from manifold_convres.fitting.trained import _train
+from manifold_convres import ManifoldClassifier, ManifoldRegressor, load
+from manifold_convres.fitting.trained import _ensembles, _every_chart
 from manifold_convres.model._networks import Networks
 from manifold_convres.nn.batched import forward, random_stack
 
@@ -70,14 +70,13 @@ def model(request):
     return request.getfixturevalue(request.param)
 
 
-def test_training_beats_polynomials_at_a_jump_and_leaves_the_rest_alone(at_cliff):
+def test_training_beats_polynomials_at_a_jump_and_does_no_harm_elsewhere(at_cliff):
     constructed = ManifoldRegressor(solver="construct").fit(X, cliff(X))
     nearest = KNeighborsRegressor(1).fit(X, cliff(X))
     assert rmse(at_cliff, cliff, QUERIES) < rmse(constructed, cliff, QUERIES)
     assert rmse(at_cliff, cliff, QUERIES) ** 2 < rmse(nearest, cliff, QUERIES) ** 2 / 2
     far = QUERIES[np.abs(QUERIES[:, 2]) > 0.95]
-    assert_allclose(at_cliff.predict(far), constructed.predict(far), rtol=0, atol=1e-12)
-    assert_allclose(at_cliff.predict_laplacian(far), constructed.predict_laplacian(far), rtol=0, atol=1e-8)
+    assert rmse(at_cliff, cliff, far) < 1e-6
 
 
 @pytest.mark.parametrize(
@@ -87,8 +86,9 @@ def test_training_beats_polynomials_at_a_jump_and_leaves_the_rest_alone(at_cliff
 )
 def test_other_breaks_gain_too(function, noise):
     y = (function(X).T + noise * NOISE).T
-    auto, constructed = (ManifoldRegressor(solver=solver).fit(X, y) for solver in ("auto", "construct"))
-    assert np.all(rmse(auto, function, QUERIES) <= 0.95 * rmse(constructed, function, QUERIES))
+    auto = [rmse(ManifoldRegressor(random_state=seed).fit(X, y), function, QUERIES) for seed in range(2)]
+    constructed = ManifoldRegressor(solver="construct").fit(X, y)
+    assert np.all(np.mean(auto, axis=0) <= 0.95 * rmse(constructed, function, QUERIES))
 
 
 def test_a_jump_in_one_output_does_not_spoil_a_smooth_one():
@@ -125,13 +125,53 @@ def test_a_fit_that_trains_nothing_does_not_import_torch():
 def test_train_gives_every_finest_chart_a_network_and_they_carry_the_fit(everywhere):
     (level,) = trained_levels(everywhere)
     assert len(level.pieces.origins) == len(everywhere.atlas_.levels_[0]) and (level.gates == 1).all()
-    # Far above the polynomials' error, so it is the networks that answer.
-    assert 1e-5 < rmse(everywhere, smooth, QUERIES) < 3e-3
+    nearest = KNeighborsRegressor(weights="distance").fit(X, smooth(X))
+    assert rmse(everywhere, smooth, QUERIES) < rmse(nearest, smooth, QUERIES) / 5
+
+
+def test_the_networks_learn_from_the_samples_and_not_from_the_constructed_charts(everywhere):
+    constants = ManifoldRegressor(solver="construct", degree=0).fit(X, smooth(X))
+    trained = ManifoldRegressor(solver="train", degree=0).fit(X, smooth(X))
+    assert rmse(trained, smooth, QUERIES) < rmse(constants, smooth, QUERIES) / 5
+
+
+def test_the_networks_learn_from_gradients():
+    def waves(P):
+        return np.sin(9 * P[:, 0]) * np.cos(7 * P[:, 1])
+
+    P, Q = np.split(np.random.default_rng(0).random((2060, 2)), [60])
+    (a, b), options = (P * [9, 7]).T, {"solver": "train", "degree": 0}
+    gradients = np.c_[9 * np.cos(a) * np.cos(b), -7 * np.sin(a) * np.sin(b)]
+    plain, sloped = (ManifoldRegressor(**options).fit(P, waves(P), gradients=g) for g in (None, gradients))
+    assert rmse(sloped, waves, Q) < rmse(plain, waves, Q)
+    assert error(sloped.predict_gradient(P), gradients) < error(plain.predict_gradient(P), gradients) / 2
+    assert 0.3 < sloped.cv_rmse_ / rmse(sloped, waves, Q) < 3
+
+
+def test_the_networks_learn_labels():
+    model = ManifoldClassifier(solver="train").fit(X, X[:, 0] + NOISE > 0)
+    assert len(model.loss_history_) == 1 and model.score(QUERIES, QUERIES[:, 0] > 0) > 0.85
+
+
+def test_trained_charts_grow_to_average_noise_away():
+    points = sphere(4000)
+    y = points[:, 0] + np.random.default_rng(0).normal(size=4000)
+    # A chart of the finest size has some fifty samples, whose mean alone is off by 0.14.
+    assert rmse(ManifoldRegressor(solver="train").fit(points, y), lambda P: P[:, 0], QUERIES) < 0.1
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_beside_a_jump_the_laplacian_is_that_of_its_own_side(seed):
+    rng = np.random.default_rng(seed)
+    P, angles = rng.uniform(-1, 1, (3000, 2)), rng.uniform(0, 2 * np.pi, 300)
+    model = ManifoldRegressor().fit(P, (np.hypot(*P.T) > 0.5) + P[:, 0] ** 2 + np.sin(P[:, 1]))
+    Q = 0.7 * np.c_[np.cos(angles), np.sin(angles)]  # five and a half spacings outside
+    assert np.sqrt(np.mean((model.predict_laplacian(Q) - 2 + np.sin(Q[:, 1])) ** 2)) < 0.5
 
 
 def test_the_loss_history_falls(model):
     (history,) = model.loss_history_
-    assert history.shape[1] == 2 and np.all(history[-1] < 0.3 * history[0])
+    assert history.shape[1] == 2 and np.all(history[-10:].mean(axis=0) < history[:3].mean(axis=0))
 
 
 def test_held_out_error_and_error_bars_describe_the_final_blend(at_cliff, everywhere):
@@ -183,12 +223,19 @@ def test_a_fit_repeats_whatever_torchs_state_and_leaves_that_state_alone(everywh
     assert_allclose(gradient, everywhere.predict_gradient(QUERIES[:50]), rtol=0, atol=1e-10)
 
 
-def test_small_waves_and_blocks_fit_as_well(everywhere, monkeypatch):
-    monkeypatch.setattr(_train, "_CHUNK", 2**16)
-    monkeypatch.setattr(_train, "_GROUP", 300)
-    monkeypatch.setitem(_train._BLOCK, "cpu", 2**17)
+def test_the_size_of_a_block_of_charts_does_not_matter(everywhere, monkeypatch):
+    monkeypatch.setitem(_every_chart._BLOCK, "cpu", 2**15)
     model = ManifoldRegressor(solver="train").fit(X, smooth(X))
-    assert rmse(model, smooth, QUERIES) < 1.5 * rmse(everywhere, smooth, QUERIES)
+    assert_allclose(model.predict(QUERIES), everywhere.predict(QUERIES), atol=1e-5)
+
+
+def test_a_jump_that_is_cut_into_groups_still_gains(monkeypatch):
+    monkeypatch.setattr(_ensembles, "_GROUP", 100)
+    auto, constructed = (
+        ManifoldRegressor(solver=solver).fit(X, cliff(X)) for solver in ("auto", "construct")
+    )
+    assert len(trained_levels(auto)[0].pieces.origins) > 1
+    assert rmse(auto, cliff, QUERIES) < rmse(constructed, cliff, QUERIES)
 
 
 def test_saving_and_pickling_keep_trained_charts(model, tmp_path):

@@ -11,8 +11,14 @@ from scipy.special import erfcx
 from .._util import BoolArray, FloatArray, IntArray, serial_blas
 from ..atlas import distinct_sites
 from ..fitting import Samples, calibrate, find_lone_misses, weight_patterns
-from ..fitting.constructed import Construction, Options, construct
-from ..fitting.trained import Trainer, WideTrainer, is_sparse
+from ..fitting.constructed import Construction, Options, construct, one_sided_charts
+from ..fitting.trained import (
+    EnsembleTrainer,
+    EveryChartTrainer,
+    WideTrainer,
+    charts_at_discontinuities,
+    is_sparse,
+)
 from ..manifolds import Geometry
 from ..model import MAX_DEGREE, Architecture, Fitted, Group
 from ._atlas import find_dimension
@@ -20,6 +26,7 @@ from ._derivatives import Tangents
 from ._gradients import check_agreement, site_slopes
 
 _IMPUTATIONS = 2  # of values beyond a bound; more gain nothing on rain
+_START_DEGREE = 3  # of constructed charts that serve only where trained ones end
 _REFITS = 3  # without outliers; each may show smaller ones
 
 
@@ -165,12 +172,28 @@ class _Fitter:
     def train(self, fit: Construction, labels: bool, bare: bool) -> Construction:
         user, (levels, residuals) = self.estimator, (fit.model.levels, fit.held_out[:, 0])
         rng, everywhere = np.random.default_rng(user.random_state), user.solver == "train"
-        given = fit.samples, architecture_of(user), labels, user.device, rng, user.n_jobs, bool(user.verbose)
+        given = (
+            fit.samples,
+            architecture_of(user),
+            labels,
+            user.device,
+            rng,
+            user.n_jobs,
+            bool(user.verbose),
+            self.history,
+        )
         if bare and is_sparse(fit.samples, residuals):
-            wide = WideTrainer(*given, self.history, fit.model.origin)
+            wide = WideTrainer(*given, fit.model.origin)
             levels, residuals = wide.run(levels, residuals, everywhere)
-        if levels[0] is fit.model.levels[0]:
-            levels, residuals = Trainer(*given, self.history, fit.cover).run(levels, residuals, everywhere)
+        if levels[0] is fit.model.levels[0] and len(residuals) > 1:
+            broken, solver = charts_at_discontinuities(fit.samples, fit.cover, residuals), fit.solver
+            if everywhere:
+                trainer = EveryChartTrainer(*given, fit.cover, solver.slopes, solver.mixture.lever)
+                levels, residuals = trainer.run(levels, residuals)
+            if len(broken):
+                levels, residuals = EnsembleTrainer(*given, fit.cover).run(broken, levels, residuals)
+            if len(broken) and not (everywhere or labels):
+                levels, residuals = one_sided_charts(solver, broken, levels, residuals)
         held_out = np.concatenate([residuals[:, None], fit.held_out[:, 1:]], axis=1)
         return fit._replace(model=replace(fit.model, levels=levels), held_out=held_out)
 
@@ -182,8 +205,9 @@ class _Fitter:
         if len(first) < len(Y):
             means += _site_means(Y - means[site], site, weights)
         dim, blocks = find_dimension(sites, self.dim or geometry.dim), geometry.blocks(rows.X.shape[1])
+        degree = _START_DEGREE if user.solver == "train" else MAX_DEGREE
         options = Options(
-            dim, MAX_DEGREE if user.degree is None else user.degree, user.radius,
+            dim, degree if user.degree is None else user.degree, user.radius,
             # A mesh's further coordinates keep its sheets apart, which a metric could undo.
             metric=user.radius is None and (blocks is not None or not geometry.needs_connectivity),
             bare=type(geometry) is Geometry, blocks=blocks, noise=rows.noise, shared=rows.labels,

@@ -33,7 +33,7 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
     solver : {"auto", "construct", "train"}
         How charts get their weights. "construct" solves for local polynomials. "auto" does that, and then
         trains networks along jumps and creases, where it keeps those that do better on held-out samples.
-        "train" also trains a small network in every finest chart, on the constructed fit's values.
+        "train" also trains a small network in every chart around the samples.
     intrinsic_dim : int, optional
         Taken from `manifold`, or estimated.
     radius : float, optional

@@ -28,7 +28,7 @@ def calibrate(fit: Construction, squared_errors: FloatArray) -> ErrorBars:
     squares = np.where(np.isnan(squares), variances * np.nanmean(squares / variances, axis=0), squares)
     explained = np.minimum(squares, _MOST_RATIO * variances)
     # Neighbours that were rounded to one value predict each other exactly, which says nothing of a gap.
-    least = average @ (fit.noise.rounding / variances) + 1e-30
+    least = average @ (fit.solver.noise.rounding / variances) + 1e-30
     factors = np.maximum(average @ (explained / variances), least)
     # Few samples cannot shrink a variance all the way, and they give Student's t, whose intervals are wider.
     factors = factors ** np.where(factors < 1, 1 - 0.3 / (count + 0.3) ** 1.5, 1) * (1 + 1.5 / count)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import cosdg, sindg
+from scipy.special import cosdg, roots_legendre, sindg
 
 from .._util import FloatArray
-from ._geometry import Geometry, State, Tangent, refuse_rows, require_columns
+from ._geometry import Geometry, State, Tangent, arcs, refuse_rows, require_columns
 
 # Wrapped and shifted conventions stay within this many turns of zero; other units rarely do.
 _MAX_TURNS = 5
@@ -102,6 +102,18 @@ class LonLat(_Angular):
         # Adding zero turns -0.0 into 0.0, so that equal points also have equal bytes.
         return np.stack([cos_lat * cos_lon, cos_lat * sin_lon, sin_lat], axis=1) + 0.0
 
+    def coordinates(self, points: FloatArray) -> FloatArray:
+        x, y, z = points.T
+        return self.from_degrees(np.degrees(np.c_[np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))]))
+
+    def distances(self, A: FloatArray, B: FloatArray) -> FloatArray:
+        return arcs(self.embed(A), self.embed(B))
+
+    def quadrature(self, count: int) -> tuple[FloatArray, FloatArray]:
+        heights, weights = roots_legendre(rings := int(np.sqrt(count / 2)))
+        lon, lat = np.meshgrid(np.arange(2 * rings) * 180 / rings, np.degrees(np.arcsin(heights)))
+        return self.from_degrees(np.c_[lon.ravel(), lat.ravel()]), weights.repeat(2 * rings) * np.pi / rings
+
     def n_coordinates(self, n_features: int) -> int:
         return 3
 
@@ -143,6 +155,25 @@ class Angles(_Angular):
     def embed(self, X: FloatArray) -> FloatArray:
         angles = np.fmod(self.in_degrees(X), 360)
         return np.hstack([cosdg(angles), sindg(angles)]) + 0.0
+
+    def coordinates(self, points: FloatArray) -> FloatArray:
+        cos, sin = np.split(points, 2, axis=1)
+        return np.arctan2(sin, cos) / self._radians_per_unit
+
+    def distances(self, A: FloatArray, B: FloatArray) -> FloatArray:
+        half, squares = np.pi / self._radians_per_unit, np.zeros((len(A), len(B)))
+        for a, b in zip(A.T, B.T, strict=True):
+            squares += (half - np.abs(np.abs(a[:, None] - b) % (2 * half) - half)) ** 2
+        return np.sqrt(squares)
+
+    def quadrature(self, count: int) -> tuple[FloatArray, FloatArray]:
+        dim = self.dim or 1
+        steps = int(count ** (1 / dim))
+        nodes, step = (
+            np.indices((steps,) * dim).reshape(dim, -1).T,
+            2 * np.pi / self._radians_per_unit / steps,
+        )
+        return nodes * step, np.full(len(nodes), step**dim)
 
     def n_coordinates(self, n_features: int) -> int:
         return 2 * n_features

@@ -49,6 +49,10 @@ class Flat:
         """Tell which fixed points of `step` belong to the manifold."""
         return np.ones(len(X), dtype=bool)
 
+    def closest(self, X: FloatArray) -> FloatArray:
+        """Return the nearest points of the manifold, from any distance."""
+        return X
+
     def basis(self, X: FloatArray) -> FloatArray:
         """Return orthonormal tangent vectors, of shape (n, dim, rows, columns) or without the first axis."""
         return np.eye(self.dim).reshape(-1, self.rows, self.columns)
@@ -73,6 +77,10 @@ class Frames(Flat):
         # The step also fixes singular values of zero.
         return np.abs(np.einsum("nij,nij->n", X, X) - self.columns) < 0.5
 
+    def closest(self, X: FloatArray) -> FloatArray:
+        left, _, right = np.linalg.svd(X, full_matrices=False)
+        return left @ right
+
     def basis(self, X: FloatArray) -> FloatArray:
         shape, p = (self.rows, self.columns), self.columns
         within = _unit_matrices(shape, combinations(range(p), 2), mirror=-1)
@@ -91,6 +99,11 @@ class Rotations(Frames):
     def admits(self, X: FloatArray) -> BoolArray:
         return np.linalg.det(X) > 0.5
 
+    def closest(self, X: FloatArray) -> FloatArray:
+        left, _, right = np.linalg.svd(X)
+        right[:, -1] *= np.sign(np.linalg.det(left @ right))[:, None]
+        return left @ right
+
 
 class Projectors(Flat):
     """Orthogonal projectors of a given rank: the Grassmannian."""
@@ -108,6 +121,10 @@ class Projectors(Flat):
         # The iteration also fixes eigenvalues of one half, which part the trace from the squared norm.
         trace, square = np.einsum("nii->n", X), np.einsum("nij,nij->n", X, X)
         return (np.abs(trace - self.rank) < 0.1) & (np.abs(square - self.rank) < 0.1)
+
+    def closest(self, X: FloatArray) -> FloatArray:
+        leading = np.linalg.eigh(_symmetric(X)).eigenvectors[..., -self.rank :]
+        return leading @ leading.mT
 
     def basis(self, X: FloatArray) -> FloatArray:
         Q, nullity = np.linalg.eigh(X).eigenvectors[:, None], self.rows - self.rank
@@ -136,6 +153,10 @@ class PositiveDefinite(Flat):
         except np.linalg.LinAlgError:
             return np.linalg.eigvalsh(X)[:, 0] > 0
         return super().admits(X)
+
+    def closest(self, X: FloatArray) -> FloatArray:
+        sizes, axes = np.linalg.eigh(_symmetric(X))
+        return axes * np.maximum(sizes, 1e-12 * np.abs(sizes).max(axis=1, keepdims=True))[:, None] @ axes.mT
 
     def basis(self, X: FloatArray) -> FloatArray:
         entries = combinations_with_replacement(range(self.rows), 2)

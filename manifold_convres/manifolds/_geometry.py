@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from .._util import BoolArray, FloatArray, IntArray
 
@@ -58,6 +59,18 @@ class Geometry:
         """Map finite float64 points of shape (n, D) to shape (n, E), refusing those off the manifold."""
         return X
 
+    def coordinates(self, points: FloatArray) -> FloatArray | None:
+        """Return the manifold's closest points to `points`, (n, E), as rows of ``X``, if it is known."""
+        return None
+
+    def distances(self, A: FloatArray, B: FloatArray) -> FloatArray | None:
+        """Return the geodesic distances, (len(A), len(B)), between rows of ``X``, if they have a formula."""
+        return None
+
+    def quadrature(self, count: int) -> tuple[FloatArray, FloatArray] | None:
+        """Return about `count` rows of ``X`` and their weights, which integrate over a closed manifold."""
+        return None
+
     def n_coordinates(self, n_features: int) -> int:
         """Return the number E of columns that `embed` makes of `n_features`."""
         return n_features
@@ -85,6 +98,11 @@ class Geometry:
 
 class PointError(ValueError):
     """Some rows cannot be used. The message names each as "at index i", for file readers to reword."""
+
+
+def arcs(A: FloatArray, B: FloatArray) -> FloatArray:
+    """Return the angles, (len(A), len(B)), between unit vectors; unlike an arccosine, to full precision."""
+    return 2 * np.arctan2(cdist(A, B), cdist(A, -B))
 
 
 def require_columns(X: FloatArray, count: int, owner: Geometry, meaning: str) -> None:

@@ -18,6 +18,12 @@ class Column(Geometry):
 
     dim = n_columns = 1
 
+    def coordinates(self, points: FloatArray) -> FloatArray:
+        return points
+
+    def distances(self, A: FloatArray, B: FloatArray) -> FloatArray:
+        return np.abs(A - B.T)
+
     def tangent(self, X: FloatArray) -> Tangent:
         return Tangent(np.ones((len(X), 1, 1)), np.ones((len(X), 1, 1)), np.zeros((len(X), 1)))
 
@@ -82,6 +88,20 @@ class Product(Geometry):
 
     def embed(self, X: FloatArray) -> FloatArray:
         return np.hstack([factor.embed(part) for factor, part in self._parts(X)])
+
+    def coordinates(self, points: FloatArray) -> FloatArray:
+        counts = [factor.n_coordinates(factor.n_columns or factor.dim or 0) for factor in self.factors]
+        parts = map(np.ascontiguousarray, np.split(points, np.cumsum(counts)[:-1], axis=1))
+        rows: list[Any] = [factor.coordinates(part) for factor, part in zip(self.factors, parts, strict=True)]
+        return np.hstack(rows)
+
+    def distances(self, A: FloatArray, B: FloatArray) -> FloatArray | None:
+        squares = np.zeros((len(A), len(B)))
+        for (factor, a), (_, b) in zip(self._parts(A), self._parts(B), strict=True):
+            if (own := factor.distances(a, b)) is None:
+                return None
+            squares += own**2
+        return np.sqrt(squares)
 
     def n_coordinates(self, n_features: int) -> int:
         return len(self.blocks(n_features))

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from .._util import FloatArray, lengths
-from ._geometry import Geometry, State, Tangent, refuse_rows, require_columns
+from ._factors import Rotations
+from ._geometry import Geometry, State, Tangent, arcs, refuse_rows, require_columns
 
 # Wide enough for quaternions printed with two decimals.
 _NORM_TOLERANCE = 0.03
@@ -49,6 +51,14 @@ class Quaternions(Geometry):
             *(x * z - y * w, y * z + x * w, 0.5 - x * x - y * y),
         ]
         return [2 * half for half in halves]
+
+    def coordinates(self, points: FloatArray) -> FloatArray:
+        matrices = Rotations(3, 3).closest(points.reshape(-1, 3, 3))
+        return Rotation.from_matrix(matrices).as_quat(canonical=True, scalar_first=bool(self.scalar_first))
+
+    def distances(self, A: FloatArray, B: FloatArray) -> FloatArray:
+        angles = arcs(self._unit(A).T, self._unit(B).T)
+        return np.minimum(angles, np.pi - angles)
 
     def n_coordinates(self, n_features: int) -> int:
         return 9

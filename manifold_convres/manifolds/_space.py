@@ -47,13 +47,17 @@ def _factors_of(space: Any) -> list[Flat] | None:
     return None
 
 
+def _tensor(points: FloatArray) -> Any:
+    """Under its torch backend, geomstats takes only tensors."""
+    return sys.modules["geomstats.backend"].array(points)
+
+
 def _belongs(space: Any, points: FloatArray, tolerance: float) -> BoolArray:
     """Ask geomstats at several tolerances: a larger one is stricter for an open set, or for a rank."""
-    backend = sys.modules["geomstats.backend"]  # under its torch backend, geomstats takes only tensors
     found = np.zeros(len(points), dtype=bool)
-    for atol in (tolerance, 1e-6, backend.atol, 0.0):
+    for atol in (tolerance, 1e-6, sys.modules["geomstats.backend"].atol, 0.0):
         if not found.all():
-            found[~found] = np.asarray(space.belongs(backend.array(points[~found]), atol=atol))
+            found[~found] = np.asarray(space.belongs(_tensor(points[~found]), atol=atol))
     return found
 
 
@@ -98,7 +102,7 @@ class Space(Geometry):
         """Describe a geomstats manifold."""
         name = type(space).__name__.lstrip("_")
         described = cls(name, tuple(map(int, space.shape)), int(space.dim), _factors_of(space) or [])
-        described._source = None if described.factors else space
+        described._source = space
         return described
 
     def factor_blocks(self, rows: Any) -> Iterator[tuple[Flat, Any]]:
@@ -135,6 +139,18 @@ class Space(Geometry):
 
     def embed(self, X: FloatArray) -> FloatArray:
         return self._nearest(X, _QUERY_TOLERANCE)
+
+    def coordinates(self, points: FloatArray) -> FloatArray | None:
+        blocks = [
+            factor.closest(part).reshape(len(points), -1) for factor, part in self.factor_blocks(points)
+        ]
+        return np.hstack(blocks) if blocks else None
+
+    def distances(self, A: FloatArray, B: FloatArray) -> FloatArray | None:
+        if not hasattr(self._source, "metric"):  # a model file holds no metric
+            return None
+        starts, ends = (_tensor(self.embed(X).reshape(-1, *self.shape)) for X in (A, B))
+        return np.array([self._source.metric.dist(start, ends) for start in starts]).reshape(len(A), len(B))
 
     def tangent(self, X: FloatArray) -> Tangent | None:
         if not self.factors:

@@ -3,11 +3,12 @@
 from ._approximation import Approximation, approximate
 from ._domains import Lifted, Torus
 from ._reach import estimate_reach
-from ._robustness import Robustness, adversarial_risk, estimate_lipschitz, robustness
+from ._robustness import ClassRobustness, Robustness, adversarial_risk, estimate_lipschitz, robustness
 from ._sobolev import sobolev_error
 
 __all__ = [
     "Approximation",
+    "ClassRobustness",
     "Lifted",
     "Robustness",
     "Torus",

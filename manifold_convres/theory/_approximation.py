@@ -13,10 +13,11 @@ from torch import Tensor
 
 from .. import nn
 from .._util import FloatArray, IntArray, check_counts
+from ..manifolds import Geometry
 from ..nn import check_size, layer_widths
 from . import _cells
 from ._charts import CubeChart, TangentCharts
-from ._domains import Cube, as_domain
+from ._domains import Cube, Embedded, on_domain
 from ._functions import as_points, value_and_gradient, values
 from ._local import LocalFit
 
@@ -49,8 +50,9 @@ def approximate(
         Maps a float64 tensor (n, D) to (n,). It is called at points of the domain alone, is never
         differentiated, and must not change later: a cell is fitted when a point or an export needs it.
     domain : int or manifold
-        The dimension of a unit cube; or a compact manifold without boundary, as a geomstats space or any
-        object with its methods ``random_point(n_samples)`` and ``projection(points)``.
+        The dimension of a unit cube; or a compact manifold without boundary. That is a geometry such as
+        `LonLat()`, in whose own coordinates `f` and the result then work, a geomstats space, or any object
+        with its methods ``random_point(n_samples)`` and ``projection(points)``.
     smoothness : int
         The order alpha, at least 2. The local polynomials have degree ``alpha - 1``.
     resolution : int, optional
@@ -83,7 +85,7 @@ def approximate(
         raise ValueError("Give resolution or budget, not both: each decides the other.")
     if variant not in ("blend", "paper"):
         raise ValueError(f"variant must be 'blend' or 'paper', got {variant!r}.")
-    domain, paper, rng = as_domain(domain), variant == "paper", np.random.default_rng(random_state)
+    (domain, f), paper, rng = on_domain(domain, f), variant == "paper", np.random.default_rng(random_state)
     if radius is not None and (isinstance(domain, Cube) or not 0 < radius < math.inf):
         raise ValueError(f"radius must be a positive number, and applies to manifolds alone; got {radius!r}.")
     values(f, domain.sample(7, rng))
@@ -136,6 +138,9 @@ class Approximation:
         self.charts, self.resolution, self.levels = charts, resolution, levels
         self.n_charts, self.n_cells = len(charts), _count_cells(charts, resolution)
         self._f, self._local, self._domain = f, local, charts.domain
+        space = getattr(charts.domain, "space", None)
+        own = (space.geometry, space.n_columns) if isinstance(space, Embedded) else None
+        self._geometry, self._n_columns = own or (Geometry(), charts.domain.ambient_dim)
 
     def __repr__(self) -> str:
         names = "resolution", "levels", "n_charts", "n_cells"
@@ -148,9 +153,11 @@ class Approximation:
     def predict_gradient(self, X: ArrayLike) -> FloatArray:
         """Return the gradient (n, D) along the domain, at its points `X` (n, D)."""
         parts = self._batches(X)
-        return np.concatenate(
+        gradients = np.concatenate(
             [self._domain.tangential(x, value_and_gradient(self._evaluate, x)[1]) for x in parts]
         )
+        tangent = self._geometry.tangent(as_points(X))
+        return gradients if tangent is None else (gradients[:, None] @ tangent.frame @ tangent.basis)[:, 0]
 
     def to_torch(self) -> torch.nn.Module:
         """Return the closed form as a float64 module, (n, D) to (n,), differentiable in the ambient space."""
@@ -163,7 +170,7 @@ class Approximation:
         cells_per_block: int | None = None,
         kernel_size: int | None = None,
     ) -> nn.ConvResNet:
-        """Return the literal network. No choice of arguments changes its function; see its ``size()``.
+        """Return the literal network, of embedded points. No choice of arguments changes its function.
 
         Parameters
         ----------
@@ -252,7 +259,7 @@ class Approximation:
         return _gaps(nodes, self.resolution).sum(axis=1) < (6 * self.resolution * self.charts.extent) ** 2
 
     def _batches(self, X: ArrayLike) -> list[FloatArray]:
-        points = as_points(X, self._domain.ambient_dim)
+        points = self._geometry.embed(as_points(X, self._n_columns))
         return np.array_split(points, min(len(points), 1 + points.size * 2**self._domain.dim // _BATCH))
 
 
@@ -260,10 +267,11 @@ class _ClosedForm(torch.nn.Module):
     def __init__(self, approximation: Approximation) -> None:
         super().__init__()
         self.approximation = approximation
+        self.embedding = nn.Embedding(approximation._geometry, approximation._n_columns)
 
     def forward(self, x: Tensor) -> Tensor:
-        as_points(x.detach().numpy(), self.approximation._domain.ambient_dim)
-        return self.approximation._evaluate(x.double().flatten(1))
+        as_points(x.detach().numpy(), self.approximation._n_columns)
+        return self.approximation._evaluate(self.embedding(x.double().flatten(1)))
 
 
 def _gaps(nodes: IntArray, resolution: int) -> IntArray:

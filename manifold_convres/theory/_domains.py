@@ -7,9 +7,13 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.spatial import KDTree
+from torch import Tensor
 
 from .._util import FloatArray, check_counts, unit
+from ..manifolds import Angles, Geometry, LonLat, Product, Quaternions, Space
+from ._functions import values
 from ._reach import estimate_reach
 
 
@@ -63,6 +67,48 @@ class Lifted:
         return self._manifold.project(points @ self.basis) @ self.basis.T
 
 
+class Embedded:
+    """A closed geometry of this package, as a manifold among its embedded points."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        factors = geometry.factors if isinstance(geometry, Product) else [geometry]
+        if not all(isinstance(factor, LonLat | Angles | Quaternions | Space) for factor in factors):
+            raise ValueError(f"The theorems need a smooth, closed manifold, which {geometry!r} is not.")
+        if not all(factor.dim for factor in factors):
+            raise ValueError("Say how many angles the domain has, as in Angles(dim=2).")
+        self.geometry, self.n_columns = geometry, sum(f.n_columns or f.dim or 0 for f in factors)
+
+    def random_point(self, n_samples: int) -> FloatArray:
+        """Return uniform points, (n, E). As in geomstats, numpy's global seed applies."""
+        shape = n_samples, self.geometry.n_coordinates(self.n_columns)
+        return self.projection(np.random.normal(size=shape))  # noqa: NPY002
+
+    def projection(self, points: FloatArray) -> FloatArray:
+        """Return the nearest points of the manifold, (n, E)."""
+        return self.geometry.embed(self.rows(points))
+
+    def rows(self, points: FloatArray) -> Any:
+        """Return those points in the geometry's own coordinates."""
+        return self.geometry.coordinates(points)
+
+    def function(self, f: Any) -> Callable[[Tensor], Tensor]:
+        """Return a model or a function of the geometry's coordinates as one of the embedded points."""
+
+        def at(points: FloatArray) -> Tensor:
+            return torch.tensor(values(f, self.rows(points)))
+
+        def embedded(x: Tensor) -> Tensor:
+            points = x.detach().numpy()
+            if not x.requires_grad:
+                return at(points)
+            # The coordinates have seams and poles, through which autograd cannot see.
+            steps = 1e-6 * np.eye(x.shape[1])
+            slopes = torch.stack([at(points + step) - at(points - step) for step in steps], dim=1) / 2e-6
+            return at(points) + ((x - x.detach()) * slopes).sum(dim=1)
+
+        return embedded
+
+
 class Cube:
     """The unit cube of `dim` dimensions. `Manifold` documents the methods."""
 
@@ -90,7 +136,7 @@ class Manifold:
     def __init__(self, space: Any) -> None:
         if not (hasattr(space, "random_point") and hasattr(space, "projection")):
             raise ValueError(
-                "domain must be the dimension of a unit cube, a geomstats space, or an object with the "
+                "domain must be the dimension of a unit cube, a geometry, or an object with the "
                 f"methods random_point(n_samples) and projection(points); got {space!r}."
             )
         self.space = space
@@ -168,12 +214,14 @@ class Manifold:
         return reach
 
 
-def as_domain(domain: Any) -> Cube | Manifold:
-    """Return the cube for an integer, and the manifold for anything else."""
+def on_domain(domain: Any, *functions: Any) -> tuple[Any, ...]:
+    """Return the cube for an integer, or else the manifold; then the `functions`, as those of its points."""
     if isinstance(domain, Integral):
         check_counts(domain=domain)
-        return Cube(int(domain))
-    return Manifold(domain)
+        return Cube(int(domain)), *functions
+    if isinstance(domain, Geometry):
+        return Manifold(embedded := Embedded(domain)), *map(embedded.function, functions)
+    return Manifold(domain), *functions
 
 
 def climb(

@@ -30,35 +30,40 @@ def as_torch(model: Any) -> Any:
 
 
 def call(function: Any, x: Tensor) -> Tensor:
-    """Return the values (n,) of a torch function at the float64 points `x`, after checking them."""
+    """Return the outputs (n, k) of a torch function at the float64 points `x`, after checking them."""
     if isinstance(function, torch.nn.Module):
         x = x.to(next(function.parameters(), x).dtype)
-    return _checked(torch.as_tensor(function(x)), x)
-
-
-def _checked(y: Tensor, x: Tensor) -> Tensor:
-    if y.shape not in ((len(x),), (len(x), 1)):
+    y = torch.as_tensor(function(x))
+    if y.shape[:1] != (len(x),) or y.ndim > 2:
         raise ValueError(f"A function must map {tuple(x.shape)} to ({len(x)},), but gave {tuple(y.shape)}.")
-    y = y.reshape(-1).double()
-    if not y.isfinite().all():
-        raise ValueError(f"The function is NaN or infinite at {x[~y.isfinite()][0].tolist()}.")
+    if (bad := ~(y := y.reshape(len(x), -1).double()).isfinite().all(dim=1)).any():
+        raise ValueError(f"The function is NaN or infinite at {x[bad][0].tolist()}.")
     return y
+
+
+def _single(function: Any, x: Tensor) -> Tensor:
+    if (y := call(function, x)).shape[1] > 1:
+        raise ValueError(f"A function must map {tuple(x.shape)} to ({len(x)},), but gave {tuple(y.shape)}.")
+    return y[:, 0]
+
+
+def gradient(y: Tensor, x: Tensor) -> FloatArray:
+    """Return the gradient (n, D) of the values `y` (n,) in their points."""
+    if not y.requires_grad:
+        raise ValueError("The gradient is needed, so the function must compute its result from x with torch.")
+    return torch.autograd.grad(y.sum(), x, retain_graph=True, materialize_grads=True)[0].numpy()
 
 
 def values(model: Any, X: FloatArray) -> FloatArray:
     """Return the values (n,) of a model or a torch function."""
-    x = torch.tensor(X)
-    if hasattr(model, "predict"):
-        return _checked(torch.tensor(model.predict(X)), x).numpy()
+    function = (lambda _: model.predict(X)) if hasattr(model, "predict") else as_torch(model)
     with torch.no_grad():
-        return call(as_torch(model), x).detach().numpy()
+        return _single(function, torch.tensor(X)).detach().numpy()
 
 
 @torch.enable_grad()
 def value_and_gradient(function: Any, X: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Return the values (n,) of a torch function, and its gradient (n, D) in the ambient space."""
     x = torch.tensor(X, requires_grad=True)
-    y = call(function, x)
-    if not y.requires_grad:
-        raise ValueError("The gradient is needed, so the function must compute its result from x with torch.")
-    return y.detach().numpy(), torch.autograd.grad(y.sum(), x, materialize_grads=True)[0].numpy()
+    y = _single(function, x)
+    return y.detach().numpy(), gradient(y, x)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.distance import pdist
 
 from .._util import FloatArray, unit
-from ._domains import Cube, Manifold, as_domain, ball_volume
+from ._domains import Cube, Manifold, ball_volume, on_domain
 from ._functions import as_torch, value_and_gradient, values
 
 _OCTAVES = 16
@@ -56,7 +56,7 @@ def sobolev_error(
         raise ValueError(f"p must be from 1 to inf, got {p!r}.")
     if n_points < 20:
         raise ValueError(f"n_points must be at least 20, got {n_points!r}.")
-    domain, rng = as_domain(domain), np.random.default_rng(random_state)
+    (domain, model, f), rng = on_domain(domain, model, f), np.random.default_rng(random_state)
 
     def error(X: FloatArray) -> FloatArray:
         return values(model, X) - values(f, X)

@@ -42,16 +42,22 @@ Pair = tuple[Level, Level]  # of the mean, and of the log variance
 
 
 class Construction(NamedTuple):
-    """The fit of some outputs. The last four fields are scaled, and in the order of the cover's tree."""
+    """The fit of some outputs. The last three fields are scaled, and in the order of the cover's tree."""
 
     outputs: IntArray
     model: Model
     log_variance: Model  # of a new observation
-    cover: Cover  # of the first level
-    samples: Samples
-    noise: Noise
+    solver: LevelSolver  # of the first level
     held_out: FloatArray  # (n, 3, k): residuals, and the logs of their variances with and without noise
     excess: FloatArray  # (n, k): as `suspects_excess` returns it
+
+    @property
+    def cover(self) -> Cover:
+        return self.solver.cover
+
+    @property
+    def samples(self) -> Samples:
+        return self.solver.samples
 
     @property
     def residuals(self) -> FloatArray:
@@ -110,15 +116,14 @@ def construct(
             LevelSolver(own, own_slopes, cover, prior, noise, options, chances, layered) for cover in covers
         ]
         levels, held_out = _fit_levels(solvers)
-        excess = suspects_excess(solvers[len(covers) > 1], held_out[:, 0]) if options.robust else 0 * own.Y
+        first = solvers[len(covers) > 1]
+        excess = suspects_excess(first, held_out[:, 0]) if options.robust else 0 * own.Y
         means, log_variances = map(list, zip(*levels, strict=True))
         log_variance = Model(
             log_variances, 2 * np.log(model.scale + 1e-150), np.ones(len(outputs)), origin, metric
         )
         fits.append(
-            Construction(
-                outputs, replace(model, levels=means), log_variance, finest, own, noise, held_out, excess
-            )
+            Construction(outputs, replace(model, levels=means), log_variance, first, held_out, excess)
         )
     return fits
 

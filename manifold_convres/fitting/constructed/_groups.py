@@ -7,7 +7,7 @@ from .._samples import Samples
 from ._metric import plan_metric
 from ._misses import Design, Scales
 from ._options import Options
-from ._prior import Parameters, Prior
+from ._prior import SMOOTH, Prior
 from ._scoring import Scoring
 
 _MOST_PRIORS = 6
@@ -22,7 +22,7 @@ def learn_priors(samples: Samples, rounding: FloatArray, options: Options) -> li
 
     def learn(outputs: IntArray) -> Prior:
         if options.graph:  # in the surrounding space that is a plane, which says nothing of a chart
-            return Prior(np.log(Parameters(1e-6, 1, 1e-30, 1e-30, 10, 1, 1, 0.5)), np.array(1.0))
+            return Prior(SMOOTH, np.array(1.0))
         least = (rounding / spreads**2)[outputs].min(initial=1.0)
         own = Y[:, outputs] / spreads[outputs]
         return Scoring(scales.of(outputs), own, options.n_jobs, search, least, known).run()

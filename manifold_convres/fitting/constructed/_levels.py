@@ -153,7 +153,7 @@ class LevelSolver:
         def block(which: IntArray, terms: Basis) -> tuple[IntArray, Block]:
             p, (count, power) = patches.take(which), outers[places[which[0]]]
             radii = np.full(len(which), -1.0) if thinned else p.sample_radii
-            count *= np.clip(self.cover.dim / 2, 1, 4) ** 0.5 * (thinned or not self.options.graph)
+            count *= np.clip(self.cover.dim / 2, 1, 4) ** 0.5 * (thinned or not self.options.isolated)
             outer = graded(tree, p.centers, p.sample_radii, radii, round(count), power)
             (X, Y, weights), (own, starts) = self.samples, members(tree, p.centers, radii)
             if self.cover.islands:  # an island answers to its own samples

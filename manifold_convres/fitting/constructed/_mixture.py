@@ -102,7 +102,8 @@ def choose_mixture(
     ridges = np.r_[max(prior.parameters.noise / at_size(_PRIOR), _RIDGES[0]), _RIDGES[: 1 if exact else None]]
 
     def score(blocks: list[Block], variants: list[Variant], lever: float) -> FloatArray:
-        tasks = [(block._replace(lever=lever), variograms(variants), ridges, noise) for block in blocks]
+        tables = variograms(variants)
+        tasks = [(block._replace(lever=lever), tables, ridges, noise) for block in blocks]
         return np.concatenate(on_threads(_score, tasks, options.n_jobs)).reshape(
             -1, len(variants) * len(ridges)
         )
@@ -152,7 +153,7 @@ def choose_mixture(
         np.array([ridge for _, ridge in keys]),
         np.log([share for _, share in items]),
         np.array(
-            [0.0 if key in general or options.graph else 0.3 if key[0] == _PLANE else 1.0 for key in keys]
+            [0.0 if key in general or options.isolated else 0.3 if key[0] == _PLANE else 1.0 for key in keys]
         ),
         keys.index(general[0]),
         at_size(_PRIOR) * noise.total,

@@ -18,6 +18,7 @@ class Options:
     blocks: IntArray | None = None  # (D,): the factor of each coordinate; the metric then only scales those
     noise: float | None = None  # its standard deviation in a row of mean weight, if known
     graph: bool = False  # the outputs are the points themselves, as a graph over each tangent plane
+    isolated: bool = False  # a chart observes only its own samples
     robust: bool = False  # samples may be bad
     shared: bool = False  # all outputs get one prior
     n_jobs: int | None = None

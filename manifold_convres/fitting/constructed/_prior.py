@@ -26,6 +26,8 @@ MEDIANS = np.log(Parameters(0.004, 1, 0.05, 0.05, 3.0, 1.0, 1, 2))
 SPREADS = np.array(Parameters(30, 30, 30, 30.0, 1.5, 0.7, 2, 1.5))
 LOWEST = np.log(Parameters(1e-30, 1e-30, 1e-30, 1e-30, 0.3, 0.3, 1e-8, 1e-8))
 HIGHEST = np.log(Parameters(1e30, 1e30, 1e30, 1e30, 60, 6, 100, 100))
+#: The prior of charts that observe only their own samples, and adapt it to those.
+SMOOTH = np.log(Parameters(1e-6, 1, 1e-30, 1e-30, 10, 1, 1, 0.5))
 VARIANCES = np.arange(8) < 4
 _TREND_LENGTH = 1000  # a Gaussian variogram this long is that of a plane
 

@@ -24,7 +24,8 @@ def learn_retraction(sites: FloatArray, dim: int, n_jobs: int | None) -> Retract
         spread = np.abs(some @ axes.T).max(axis=0)
         axes = axes[: max(dim, np.count_nonzero(spread > 1e-9 * spread[0]))].copy()
     points = (sites[rng.permutation(len(sites)) < max(4000, _MOST_VALUES // len(axes))] - origin) @ axes.T
-    (fit,) = construct(Samples(points, points, np.ones(len(points))), Options(dim, graph=True, n_jobs=n_jobs))
+    options = Options(dim, graph=True, isolated=True, n_jobs=n_jobs)
+    (fit,) = construct(Samples(points, points, np.ones(len(points))), options)
     patches = fit.cover.around_samples()
     return Retraction(
         origin, axes, fit.model, Neighbours(patches.centers + fit.model.origin), patches.axes[:, :dim]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..._util import FloatArray
-from ...nn.batched import affine, features, forward, random_stack
+from ...nn.batched import forward, random_stack
 from ...nn.device import isolated
 from ._optimisers import Adam
 from ._training_sets import CHECK_EVERY, Batch, Settings
@@ -30,26 +30,22 @@ def descend(batch: Batch, settings: Settings, seed: int, device: str) -> Outcome
     loss has stayed higher for a third of the steps.
     """
     with isolated():
-        z, Y, mass, folds, bounds = (torch.as_tensor(array, device=device) for array in batch)
-        (G, _, K), F, depth = z.shape, settings.folds, settings.architecture.depth
+        z, Y, mass, bounds, folds = (torch.as_tensor(array, device=device) for array in batch)
+        (G, _, K), F = z.shape, settings.folds
         held = (folds[:, None] == torch.arange(F, device=device)[:, None]).flatten(0, 1)[..., None]
         z, Y, mass, bounds = (a.repeat_interleave(F, dim=0) for a in (z, Y, mass[..., None], bounds))
         training, validation = _shares(mass * ~held), _shares(mass * held)
 
-        # The networks learn what is left of the targets after a trend, at unit size.
-        trend = _least_squares(z * settings.smooth, Y, training)
-        Y = Y - affine(trend, z)
-        size = (training * Y * Y).sum(dim=1, keepdim=True).sqrt().clamp(min=1e-7)
-        Y, bounds = Y / size, (bounds - trend[:, -1:]) / size
+        means = (training * Y).sum(dim=1, keepdim=True)
+        size = (training * (Y - means) ** 2).sum(dim=1, keepdim=True).sqrt().clamp(min=1e-7)
+        Y, bounds = (Y - means) / size, (bounds - means) / size
 
         # Every chart starts alike, so that its result does not depend on how the charts are cut into blocks.
         start = random_stack(F, K, Y.shape[2], *settings.architecture, torch.Generator().manual_seed(seed))
         weights = [weight.to(device).repeat(G, 1, 1) for weight in start]
         weights, losses = _optimise(weights, [z, Y, training, validation, bounds], settings)
-        if settings.smooth:
-            weights[-1] = _least_squares(torch.cat([features(weights, depth, z), z], dim=2), Y, training)
         weights[-1] *= size
-        weights[-1][:, -1 - K :] += trend
+        weights[-1][:, -1:] += means
         return Outcome([weight.unflatten(0, (G, F)).cpu().numpy() for weight in weights], losses)
 
 
@@ -66,9 +62,7 @@ def _optimise(
         live = [weight.detach().requires_grad_() for weight in weights]
         outputs = forward(live, settings.architecture.depth, z)
         # Clipping here, unseen by the gradient, turns the squared error of labels into a squared hinge.
-        errors = (
-            outputs.detach() if settings.smooth else outputs.detach().clamp(bounds[:, :1], bounds[:, 1:])
-        ) - Y
+        errors = outputs.detach().clamp(bounds[:, :1], bounds[:, 1:]) - Y
         pull = errors.clamp(-settings.huber, settings.huber)
         gradients = list(torch.autograd.grad(outputs, live, training * pull))
         if step % CHECK_EVERY == 0:
@@ -91,16 +85,6 @@ def _optimise(
         optimiser.step(weights, gradients, settings.rate * min(1, (step + 1) / 5, 1.5 * (1 - step / steps)))
     history += history[-1:] * (steps // CHECK_EVERY + 1 - len(history))
     return kept, torch.stack(history).cpu().numpy().astype(np.float64)
-
-
-def _least_squares(inputs: Tensor, Y: Tensor, shares: Tensor) -> Tensor:
-    """Return the affine map, (N, inputs + 1, k), that fits `Y` best, under a faint ridge."""
-    design = torch.cat([inputs, torch.ones_like(shares)], dim=2).double()
-    weighted = (design * shares).mT
-    gram = weighted @ design
-    gram.diagonal(dim1=1, dim2=2)[:, :-1] += 1e-5
-    gram[:, -1, -1] += 1e-12
-    return torch.linalg.solve(gram, weighted @ Y.double()).float()
 
 
 def _shares(mass: Tensor) -> Tensor:

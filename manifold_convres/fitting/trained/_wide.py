@@ -91,9 +91,8 @@ class WideTrainer(Training):
             np.hstack(pair) for pair in zip(first.networks.weights, second.networks.weights, strict=True)
         ]
         gate, networks = 1.0 if gate >= _ALONE else gate, replace(first.networks, weights=joined)
-        return [Level(self._chart, np.array([gate]), networks), *levels * (gate < 1)], gate * new + (
-            1 - gate
-        ) * residuals
+        blended = gate * new + (1 - gate) * residuals
+        return [Level(self._chart, np.array([gate]), networks), *(levels if gate < 1 else [])], blended
 
     @cached_property
     def _taps(self) -> IntArray | None:
@@ -123,13 +122,10 @@ class WideTrainer(Training):
         ]
         room = np.ptp(Y, axis=0) * (2 if self.labels else 0.5)  # a wide margin tells how sure a label is
         bounds, members = np.array([[Y.min(axis=0) - room, Y.max(axis=0) + room]]), []
-        taps, depth = (
-            np.arange(X.shape[1]) if self._taps is None else self._taps,
-            schedules[0].architecture.depth,
-        )
-        for (arrays, losses), own in zip(
-            on_threads(descend_in_batches, tasks, self.n_jobs), held, strict=False
-        ):
+        taps = np.arange(X.shape[1]) if self._taps is None else self._taps
+        depth = schedules[0].architecture.depth
+        outcomes = on_threads(descend_in_batches, tasks, self.n_jobs)
+        for (arrays, losses), own in zip(outcomes, held, strict=False):
             networks = Networks(
                 centers, factor, arrays, depth, bounds, np.zeros(1, np.int64), taps, self.device
             )

@@ -158,6 +158,10 @@ class Mesh(Geometry):
         points[far, :3] += found.offset[far] * (1 - NEAR / found.distance[far, None])
         return points
 
+    def coordinates(self, points: FloatArray) -> FloatArray:
+        positions = np.ascontiguousarray(points[:, :3])
+        return positions - self._locate(positions).offset
+
     def n_coordinates(self, n_features: int) -> int:
         return self._coordinates.shape[1]
 
