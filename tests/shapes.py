@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from manifold_convres.nn import Embedding
 
 
-def sphere(n, seed=0):
-    X = np.random.default_rng(seed).normal(size=(n, 3))
+def sphere(n, seed=0, dim=2):
+    X = np.random.default_rng(seed).normal(size=(n, dim + 1))
     return X / np.linalg.norm(X, axis=1, keepdims=True)
 
 
@@ -39,3 +39,8 @@ def check_torch_embedding(geometry, X, jacobian, atol):
     assert_allclose(
         torch.vmap(torch.func.jacrev(lambda x: embedding(x[None])[0]))(points), jacobian, atol=atol
     )
+
+
+def grid(*counts):
+    """Even points of the unit cube, with its boundary. The last coordinate runs fastest."""
+    return np.indices(counts).reshape(len(counts), -1).T / (np.array(counts) - 1)

@@ -143,6 +143,11 @@ def test_wind_in_radians_from_npz_to_npz(samples):
     with np.load("out.npz") as out:
         assert out["year"] == 2024
         assert_allclose(np.c_[out["prediction_wind_0"], out["prediction_wind_1"]], out["wind"], atol=1e-3)
+    assert run("predict wind wind.npz --divergence --curl -o out.npz") == 0
+    with np.load("out.npz") as out:
+        model = load("wind")
+        assert_allclose(out["curl"], model.predict_curl(out["where"]))
+        assert_allclose(out["divergence"], model.predict_divergence(out["where"]))
 
 
 @pytest.mark.parametrize("option", ["--angles 1,2", "--coords 1,2,3", "--quaternions 1,2,3,4"])

@@ -215,7 +215,7 @@ def test_a_function_of_longitude_and_latitude_is_approximated_in_those():
 )
 def test_other_geometries_are_domains_too(geometry, columns, f):
     X = geometry.coordinates(np.random.default_rng(0).normal(size=(20, geometry.n_coordinates(columns))))
-    found = theory.approximate(f, geometry, radius=0.7 if columns == 4 else 0.4).predict(X)
+    found = theory.approximate(f, geometry, radius=0.55 if columns == 4 else 0.4).predict(X)
     assert np.abs(found - f(torch.tensor(X)).numpy()).max() < 1e-3
 
 

@@ -96,6 +96,9 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--interval", action="store_true", help="add the ends of its 95%% interval")
     predict.add_argument("--gradient", action="store_true", help="add the gradient along the manifold")
 
+    predict.add_argument("--divergence", action="store_true", help="add that of a vector field")
+    predict.add_argument("--curl", action="store_true", help="add that of a vector field")
+
     for command in fit, predict:
         command.add_argument("--plot", type=Path, metavar="FILE", help="draw the model: .png .pdf .svg .html")
         command.add_argument("--decimal", choices=["point", "comma"], help="settles cells such as 1,234")

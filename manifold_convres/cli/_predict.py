@@ -92,6 +92,8 @@ def _evaluate(model: Any, X: FloatArray, axes: list[str], options: Namespace) ->
     std, gradient = options.std, options.gradient
     if (std or gradient or options.interval) and is_classifier(model):
         raise ValueError("--std, --interval and --gradient need a regressor, and this model is a classifier.")
+    if (options.divergence or options.curl) and not getattr(model, "vector_field", False):
+        raise ValueError("--divergence and --curl need a model that was fitted with --vector-field.")
     values, spread = model.predict(X, return_std=True) if std else (model.predict(X), None)
     values = (values.astype(str) if _is_text(values) else values).reshape(len(X), -1)
     targets = model.metadata_.get("targets") or range(values.shape[1])
@@ -110,6 +112,12 @@ def _evaluate(model: Any, X: FloatArray, axes: list[str], options: Namespace) ->
             for j, tag in enumerate(tags)
             for i, axis in enumerate(_directions(model.manifold, axes))
         }
+    if options.divergence:
+        fields["divergence"] = model.predict_divergence(X)
+    if options.curl:
+        curl = model.predict_curl(X)
+        names = [f"curl_{axis}" for axis in _directions(model.manifold, axes)] if curl.ndim > 1 else ["curl"]
+        fields |= dict(zip(names, curl.reshape(len(X), -1).T, strict=True))
     return fields
 
 

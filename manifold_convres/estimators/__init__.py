@@ -2,6 +2,7 @@
 
 from ._atlas import Atlas
 from ._classifier import ManifoldClassifier
+from ._embedding import ManifoldEmbedding
 from ._load import load
 from ._regressor import ManifoldRegressor
 from ._validation import check_points, check_targets, refuse_masked
@@ -9,6 +10,7 @@ from ._validation import check_points, check_targets, refuse_masked
 __all__ = [
     "Atlas",
     "ManifoldClassifier",
+    "ManifoldEmbedding",
     "ManifoldRegressor",
     "check_points",
     "check_targets",

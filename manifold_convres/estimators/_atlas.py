@@ -1,14 +1,17 @@
 """The public atlas: geometry alone, with no target."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from functools import cached_property
+from numbers import Integral
+from typing import Any, Self, cast
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
+from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from .._util import FloatArray, serial_blas
+from .._util import BoolArray, FloatArray, serial_blas
 from ..atlas import (
     FULL_COVER,
     Charts,
@@ -19,8 +22,11 @@ from ..atlas import (
     level_sizes,
     partition,
 )
-from ..manifolds import Geometry, as_geometry
+from ..manifolds import Space, as_geometry
+from ._manifold import Manifold
 from ._validation import all_or_nothing, check_atlas_parameters, check_points
+
+_SPARSE = 3000
 
 
 def find_dimension(sites: FloatArray, given: int | None) -> int:
@@ -34,9 +40,26 @@ def find_dimension(sites: FloatArray, given: int | None) -> int:
     return int(given or estimate_dimension(sites))
 
 
+def learn_manifold(estimator: Any, X: Any) -> tuple[Manifold, FloatArray]:
+    """Return the manifold under the points `X`, for an estimator without targets, and the checked points."""
+    geometry = as_geometry(estimator.manifold)
+    X = check_points(estimator, geometry, X, reset=True)
+    geometry = geometry.candidates(X)[0]
+    with serial_blas():
+        points = geometry.embed(X)
+        sites, given = (
+            points[distinct_sites(points, estimator.n_jobs)[0]],
+            estimator.intrinsic_dim or geometry.dim,
+        )
+        dim = find_dimension(sites, given)
+        if len(sites) > _SPARSE and not given:  # among dense samples, noise passes for further dimensions
+            dim = min(dim, estimate_dimension(np.random.default_rng(0).choice(sites, _SPARSE, replace=False)))
+    return Manifold(geometry, sites, dim, X.shape[1], estimator.n_jobs), X
+
+
 @dataclass(eq=False, repr=False)
 class Atlas(BaseEstimator):
-    """Tangent-plane charts on a point cloud, with a smooth partition of unity.
+    """Tangent-plane charts on a point cloud, a smooth partition of unity, and the manifold itself.
 
     Balls of radius r/2 cover the samples. Levels of coarser charts follow, and take the weight wherever
     finer ones end. The last chart has infinite radius.
@@ -60,6 +83,8 @@ class Atlas(BaseEstimator):
     radii_ : ndarray of shape (C,)
     levels_ : list of Charts
         The same charts by level, with their tangent frames.
+    volumes_ : ndarray of shape (n,)
+        Quadrature weights of the samples, computed when first read.
 
     Examples
     --------
@@ -76,17 +101,16 @@ class Atlas(BaseEstimator):
     n_jobs: int | None = None
     random_state: Any = 0
 
+    _samples = cast(tuple[FloatArray, BoolArray] | None, None)  # all rows, and those that count
+
     @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Cover the points `X`, of shape (n, D). `y` is ignored."""
         check_atlas_parameters(self)
-        geometry = as_geometry(self.manifold)
-        X = check_points(self, geometry, X, reset=True)
-        geometry = geometry.candidates(X)[0]
+        manifold, X = learn_manifold(self, X)
+        sites, dim, self._samples = manifold.sites, manifold.dim, (X.copy(), np.ones(len(X), bool))
         with serial_blas():
-            points = geometry.embed(X)
-            sites = points[distinct_sites(points, self.n_jobs)[0]]
-            dim, tree = find_dimension(sites, self.intrinsic_dim or geometry.dim), SampleTree.build(sites)
+            tree = SampleTree.build(sites)
             covers = [Cover(tree, size, dim, self.n_jobs) for size in level_sizes(len(sites), dim)]
             if self.radius is not None:
                 coarser = [
@@ -96,20 +120,20 @@ class Atlas(BaseEstimator):
             levels = [cover.around_samples().charts(FULL_COVER) for cover in covers]
         levels.append(replace(levels[-1], radii=np.array([np.inf])))
         return self._adopt(
-            geometry, dim, levels, [np.ones(len(level)) for level in levels], np.zeros(sites.shape[1])
+            manifold, levels, [np.ones(len(level)) for level in levels], np.zeros(sites.shape[1])
         )
 
     def _adopt(
         self,
-        geometry: Geometry,
-        dim: int,
+        manifold: Manifold,
         levels: list[Charts],
         gates: list[FloatArray],
         origin: FloatArray,
         metric: FloatArray | None = None,
     ) -> Self:
         """Report the charts whose gates are open. Shut ones only take part in normalising the weights."""
-        self._geometry, self.intrinsic_dim_, self._levels, self._gates = geometry, dim, levels, gates
+        self._manifold, self.intrinsic_dim_, self._levels, self._gates = manifold, manifold.dim, levels, gates
+        self.__dict__.pop("volumes_", None)
         self._origin, self.metric_ = origin, metric
         self._open = [level[np.flatnonzero(open_)] for level, open_ in zip(levels, gates, strict=True)]
         back = None if metric is None else np.linalg.inv(metric)
@@ -121,10 +145,45 @@ class Atlas(BaseEstimator):
         self.radii_ = np.concatenate([level.radii for level in self.levels_])
         return self
 
-    def _embed(self, X: Any) -> FloatArray:
+    @cached_property
+    def volumes_(self) -> FloatArray:
+        """The volume, (n,), that each sample stands for, so that ``volumes_ @ f`` integrates f."""
         check_is_fitted(self)
-        X = check_points(self, self._geometry, X, reset=False)
-        points = self._geometry.embed(X) - self._origin
+        if self._samples is None:
+            raise AttributeError("This model does not keep its rows. Use Atlas().fit(X).volumes_.")
+        X, used = self._samples
+        volumes = np.zeros(len(X))
+        volumes[used] = self._manifold.volumes(X[used])
+        return volumes
+
+    def project(self, X: Any) -> FloatArray:
+        """Return the manifold's closest points, (n, D), which removes the noise across it."""
+        X = self._check(X)
+        geometry = self._manifold.geometry
+        # Points off a known space are welcome here, so those are not embedded, which would refuse them.
+        return self._manifold.closest(X if isinstance(geometry, Space) else geometry.embed(X))
+
+    def sample(self, n: int, random_state: Any = None) -> FloatArray:
+        """Return `n` new points, (n, D), evenly at random over the part of the manifold that has samples."""
+        check_is_fitted(self)
+        check_scalar(n, "n", Integral, min_val=1)
+        return self._manifold.sample(n, np.random.default_rng(random_state))
+
+    def geodesic_distances(self, A: Any, B: Any = None) -> FloatArray:
+        """Return the lengths, (len(A), len(B)), of the shortest paths along the manifold; by default B is A.
+
+        Between separate pieces they are infinite.
+        """
+        A = self._check(A)
+        return self._manifold.distances(A, A if B is None else self._check(B))
+
+    def _check(self, X: Any) -> FloatArray:
+        check_is_fitted(self)
+        return check_points(self, self._manifold.geometry, X, reset=False)
+
+    def _embed(self, X: Any) -> FloatArray:
+        X = self._check(X)
+        points = self._manifold.geometry.embed(X) - self._origin
         return np.ascontiguousarray(points if self.metric_ is None else points @ self.metric_)
 
     def partition_of_unity(self, X: Any) -> sparse.csr_matrix:

@@ -15,8 +15,8 @@ from ..export import write_model
 from ..manifolds import Geometry, as_geometry
 from ..model import MAX_DEGREE, Fitted
 from ._atlas import Atlas
-from ._derivatives import Derivatives
 from ._fit import architecture_of
+from ._manifold import Manifold
 from ._validation import check_atlas_parameters, check_points
 
 if TYPE_CHECKING:
@@ -46,6 +46,9 @@ class AtlasEstimator(BaseEstimator):
     depth: int | None = None
     kernel_size: int | None = None
 
+    if TYPE_CHECKING:
+        n_features_in_ = 0
+
     def _check_fit(self, X: Any) -> tuple[Geometry, FloatArray]:
         check_atlas_parameters(self)
         if self.solver not in SOLVERS:
@@ -60,12 +63,11 @@ class AtlasEstimator(BaseEstimator):
 
     def _adopt(self, fitted: Fitted) -> Self:
         self._fitted, self.intrinsic_dim_ = fitted, fitted.dim
-        self._derivatives = Derivatives(fitted)
+        self._manifold = Manifold(fitted.geometry, fitted.sites, fitted.dim, self.n_features_in_, self.n_jobs)
         self.atlas_ = Atlas(self.radius, self.intrinsic_dim, self.manifold, self.n_jobs, self.random_state)
         first = next(group.model for group in fitted.groups if 0 in group.outputs)
         self.atlas_._adopt(
-            fitted.geometry,
-            fitted.dim,
+            self._manifold,
             [level.charts for level in first.levels],
             [level.gates for level in first.levels],
             first.origin,
@@ -81,6 +83,7 @@ class AtlasEstimator(BaseEstimator):
 
     def _check_queries(self, X: Any) -> FloatArray:
         check_is_fitted(self)
+        self._manifold.n_jobs = self.n_jobs
         return check_points(self, self._fitted.geometry, X, reset=False)
 
     def _outputs(self, X: FloatArray) -> FloatArray:

@@ -22,8 +22,8 @@ from ..fitting.trained import (
 from ..manifolds import Geometry
 from ..model import MAX_DEGREE, Architecture, Fitted, Group
 from ._atlas import find_dimension
-from ._derivatives import Tangents
 from ._gradients import check_agreement, site_slopes
+from ._manifold import Manifold
 
 _IMPUTATIONS = 2  # of values beyond a bound; more gain nothing on rain
 _START_DEGREE = 3  # of constructed charts that serve only where trained ones end
@@ -78,6 +78,13 @@ def fit_rows(estimator: Any, geometry: Geometry, rows: Rows) -> Outcome:
     union = np.unique(np.concatenate(sites), axis=0) if len(sites) > 1 else sites[0]
     fitted = Fitted(attempt.geometry, attempt.dim, union, groups)
     return Outcome(fitted, held_out, (rows.weights > 0) & ~kept, fitter.history)
+
+
+def construct_linear(estimator: Any, manifold: Manifold, rows: Rows) -> tuple[Construction, IntArray]:
+    """Return the constructed fit of `rows` as they are, under one prior, and the site of each row."""
+    fitter = _Fitter(replace(estimator, solver="construct"), [manifold.geometry], manifold.dim, shared=True)
+    attempt = fitter.construct(manifold.geometry, rows, False)
+    return attempt.fits[0], attempt.site
 
 
 def architecture_of(estimator: Any) -> dict[str, int]:
@@ -139,13 +146,14 @@ class _Fitter:
     estimator: Any
     geometries: list[Geometry]
     dim: int | None
+    shared: bool = False  # as in `Options`
     history: list[FloatArray] = field(default_factory=list)
 
     def attempts(self, rows: Rows, refits: int) -> Iterator[tuple[IntArray, IntArray, _Attempt]]:
         """Yield a constructed fit for each set of outputs that share their rows, after those two."""
         for used, outputs, weights in weight_patterns(rows.weights, rows.Y.shape[1], rows.gradients):
             own, places = rows.take(used, outputs, weights[:, None]), np.arange(len(rows.X))[used]
-            first, *others = (self._construct(geometry, own, refits > 0) for geometry in self.geometries)
+            first, *others = (self.construct(geometry, own, refits > 0) for geometry in self.geometries)
             trusted = [first, *(other for other in others if _agree_between(first, other, own.X, own.Y))]
             best = min(trusted, key=lambda attempt: np.log(weights @ attempt.residuals**2 + 1e-300).sum())
             self.geometries, self.dim = [best.geometry], best.dim
@@ -163,7 +171,7 @@ class _Fitter:
             return np.log(attempt.weights @ (misses**2 * (sides * misses >= 0)) + 1e-300).mean()
 
         for _ in range(_IMPUTATIONS * bool(sides.any())):
-            attempt = self._construct(best.geometry, rows._replace(Y=best.imputed(rows.Y, sides)), False)
+            attempt = self.construct(best.geometry, rows._replace(Y=best.imputed(rows.Y, sides)), False)
             if not error(attempt) < error(best):
                 break
             best = attempt
@@ -197,7 +205,7 @@ class _Fitter:
         held_out = np.concatenate([residuals[:, None], fit.held_out[:, 1:]], axis=1)
         return fit._replace(model=replace(fit.model, levels=levels), held_out=held_out)
 
-    def _construct(self, geometry: Geometry, rows: Rows, robust: bool) -> _Attempt:
+    def construct(self, geometry: Geometry, rows: Rows, robust: bool) -> _Attempt:
         user, points, Y, weights = self.estimator, geometry.embed(rows.X), rows.Y, rows.weights[:, 0]
         first, site = distinct_sites(points, user.n_jobs)
         sites, means = np.ascontiguousarray(points[first]), Y[first]
@@ -210,14 +218,14 @@ class _Fitter:
             dim, degree if user.degree is None else user.degree, user.radius,
             # A mesh's further coordinates keep its sheets apart, which a metric could undo.
             metric=user.radius is None and (blocks is not None or not geometry.needs_connectivity),
-            bare=type(geometry) is Geometry, blocks=blocks, noise=rows.noise, shared=rows.labels,
-            robust=robust and not rows.labels and rows.noise != 0, n_jobs=user.n_jobs,
-            verbose=bool(user.verbose),
+            bare=type(geometry) is Geometry, blocks=blocks, noise=rows.noise,
+            shared=self.shared or rows.labels, robust=robust and not rows.labels and rows.noise != 0,
+            n_jobs=user.n_jobs, verbose=bool(user.verbose),
         )  # fmt: skip
         samples, scatter = Samples(sites, means, np.bincount(site, weights).astype(float)), Y - means[site]
         slopes = None
         if rows.gradients is not None and not np.isnan(rows.gradients).all():
-            tangent = Tangents(geometry, sites, dim).at(rows.X, user.n_jobs)
+            tangent = Manifold(geometry, sites, dim, rows.X.shape[1], user.n_jobs).tangent(rows.X)
             slopes = site_slopes(tangent, rows.gradients, weights, first, site)
             check_agreement(samples, slopes)
         fits = construct(samples, options, weights.mean(), weights @ scatter**2 / weights.sum(), slopes)

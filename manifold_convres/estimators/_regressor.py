@@ -5,14 +5,18 @@ from numbers import Real
 from typing import Any, Literal, Self, overload
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator
 from scipy.special import ndtri
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from .._util import FloatArray
 from ..atlas import between_sites
+from ..model import Fitted
+from . import _derivatives
 from ._base import AtlasEstimator
-from ._fit import fit_rows
+from ._fit import Rows, fit_rows
+from ._operator import linear_operator
 from ._targets import prepare
 from ._validation import all_or_nothing, check_gradients, check_targets
 
@@ -53,7 +57,7 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
         The shape of trained networks, as in `nn.ConvResNetAtlas`. By default it suits their task.
     vector_field : bool, default False
         `y` holds tangent vectors, in the terms of `predict_gradient`: east and north for `LonLat`.
-        Predictions are then tangent too. It needs a `manifold`.
+        Predictions are then tangent too.
     bounds : "auto", None or (low, high), default "auto"
         Predictions and intervals stay within these. Either end may be None, or have a value for each output.
         "auto" takes an end of the targets' range for a bound if many of them sit there, as zero is for rain.
@@ -109,7 +113,16 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
         errors = targets.rmse(held_out)
         self.target_shape_, self.outliers_ = list(y.shape[1:]), targets.outliers
         self.cv_rmse_ = float(np.linalg.norm(errors)) if y.ndim == 1 or self.vector_field else errors
+        weights = np.zeros(len(X))
+        weights[targets.places] = targets.weights.min(axis=1)
+        self._rows = X.copy(), np.where(weights[:, None] > 0, y.reshape(len(X), -1), 0), weights
         return self._adopt(replace(fitted, link=targets.link))
+
+    def _adopt(self, fitted: Fitted) -> Self:
+        super()._adopt(fitted)
+        if hasattr(self, "_rows"):
+            self.atlas_._samples = self._rows[0], self._rows[2] > 0
+        return self
 
     @overload
     def predict(self, X: Any, return_std: Literal[False] = False) -> FloatArray: ...
@@ -157,7 +170,7 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
         For a vector field it is the covariant derivative. On a bare cloud, the first call fits the surface.
         """
         X = self._check_queries(X)
-        gradient = self._derivatives.gradient(X, self.n_jobs)
+        gradient = _derivatives.gradient(self._fitted, self._manifold, X)
         if self.vector_field:
             gradient = self._to_user(X).mT @ gradient
         return self._shaped(gradient)
@@ -169,7 +182,44 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
         """
         self._refuse_vector_field("predict_laplacian")
         X = self._check_queries(X)
-        return self._shaped(self._derivatives.laplacian(X, self.n_jobs))
+        return self._shaped(_derivatives.laplacian(self._fitted, self._manifold, X))
+
+    def predict_divergence(self, X: Any) -> FloatArray:
+        """Return the divergence, (n,), of a vector field along the manifold."""
+        return np.einsum("nUU->n", self._covariant_derivative(X, "predict_divergence"))
+
+    def predict_curl(self, X: Any) -> FloatArray:
+        """Return a vector field's curl: (n,) on a surface, where anticlockwise is positive, or (n, 3)."""
+        derivative = self._covariant_derivative(X, "predict_curl")
+        return _derivatives.curl(self._manifold, self._check_queries(X), derivative)
+
+    def integrate(self) -> float | FloatArray:
+        """Return the integral of each output over the manifold, as far as it has samples."""
+        check_is_fitted(self)
+        if self.vector_field or self.period:
+            raise ValueError(
+                "Vectors and angles at different points have no sum. Fit their components instead."
+            )
+        totals = self._manifold.integrate(lambda points: self._fitted.jets(points, n_jobs=self.n_jobs)[0])
+        return float(totals[0]) if self._is_scalar() else totals
+
+    def operator(self, X: Any, derivative: str | None = None) -> LinearOperator:
+        """Return the map A from targets at the rows of `fit` to values at `X`, so that ``A @ y`` predicts.
+
+        It holds all tuning fixed, and is the map of the fit without trained charts, bounds, a transform or
+        given gradients. With `derivative="gradient"`, each point has a row for each component.
+        `derivative="laplacian"` gives that.
+        """
+        X = self._check_queries(X)
+        if self.vector_field or self.period:
+            raise ValueError("An operator maps plain numbers. Fit the components, or a cosine and a sine.")
+        if not hasattr(self, "_rows"):
+            raise ValueError(
+                "This model was saved without its targets, which an operator needs. Fit it again."
+            )
+        points, Y, weights = self._rows
+        samples = Rows(points, Y, weights[:, None], noise=self.noise)
+        return linear_operator(self, self._manifold, samples, X, derivative)
 
     def to_torch(self) -> Any:
         """Return `predict` as a module of plain torch operations."""
@@ -184,9 +234,14 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
 
     def _to_user(self, X: FloatArray) -> FloatArray:
         """Return the matrices, (n, k, U), that turn fitted vectors into tangent ones in the user's terms."""
-        frame, basis, _ = self._derivatives.tangent(X, self.n_jobs)
+        frame, basis, _ = self._manifold.tangent(X)
         frame = frame[:, : self._fitted.n_outputs]  # a lifted mesh has further coordinates
         return frame @ np.linalg.solve(frame.mT @ frame, basis)
+
+    def _covariant_derivative(self, X: Any, method: str) -> FloatArray:
+        if not self.vector_field:
+            raise ValueError(f"{method} needs a vector field. Fit the vectors with vector_field=True.")
+        return self.predict_gradient(X)
 
     def _refuse_vector_field(self, method: str) -> None:
         if self.vector_field:

@@ -177,13 +177,9 @@ def _embedded(geometry: Geometry, X: FloatArray, used: BoolArray) -> FloatArray:
 def _as_ambient(geometry: Geometry, X: FloatArray, vectors: FloatArray) -> FloatArray:
     """Embedded components, unlike east and north, vary smoothly over a pole."""
     tangent = geometry.tangent(X)
+    U = X.shape[1] if tangent is None else tangent.basis.shape[2]
+    if vectors.shape[1] != U:
+        raise ValueError(f"A vector field on {geometry!r} has {U} columns; y has shape {vectors.shape}.")
     if tangent is None:
-        raise ValueError(
-            "vector_field=True needs a manifold, such as manifold=LonLat(), to know the tangent planes."
-        )
-    if vectors.shape[1:] != tangent.basis.shape[2:]:
-        raise ValueError(
-            f"A vector field on {geometry!r} has {tangent.basis.shape[2]} columns; "
-            f"y has shape {vectors.shape}."
-        )
+        return vectors
     return np.einsum("nEd,ndU,nU->nE", tangent.frame, tangent.basis, vectors)

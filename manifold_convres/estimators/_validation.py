@@ -38,13 +38,11 @@ def check_atlas_parameters(estimator: Any) -> None:
     """Check the parameters that `Atlas` and the estimators share."""
     if estimator.intrinsic_dim is not None:
         check_scalar(estimator.intrinsic_dim, "intrinsic_dim", Integral, min_val=1)
-    if estimator.radius is not None and not (
-        isinstance(estimator.radius, Real) and 0 < float(estimator.radius) < np.inf
-    ):
-        raise ValueError(f"radius must be a positive, finite number or None, not {estimator.radius!r}.")
+    radius, seed = (getattr(estimator, name, None) for name in ("radius", "random_state"))
+    if radius is not None and not (isinstance(radius, Real) and 0 < float(radius) < np.inf):
+        raise ValueError(f"radius must be a positive, finite number or None, not {radius!r}.")
     if estimator.n_jobs is not None and (not isinstance(estimator.n_jobs, Integral) or estimator.n_jobs == 0):
         raise ValueError(f"n_jobs must be a nonzero integer or None, not {estimator.n_jobs!r}.")
-    seed = estimator.random_state
     if not isinstance(seed, np.random.Generator | np.random.RandomState | None):
         check_scalar(seed, "random_state", Integral, min_val=0)
 

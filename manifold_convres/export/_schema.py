@@ -16,7 +16,7 @@ FORMAT, VERSION = "manifold_convres", 4
 #: The estimator's own attributes. A file holds those that the estimator has.
 ATTRIBUTES = (
     "n_features_in_", "feature_names_in_", "loss_history_", "target_shape_", "cv_rmse_", "outliers_",
-    "classes_", "cv_error_", "calibration_",
+    "classes_", "cv_error_", "calibration_", "_rows",
 )  # fmt: skip
 
 

@@ -178,6 +178,9 @@ class Angles(_Angular):
     def n_coordinates(self, n_features: int) -> int:
         return 2 * n_features
 
+    def unit_lengths(self, n_features: int) -> FloatArray:
+        return np.full(2 * n_features, 1 / self._radians_per_unit)
+
     def tangent(self, X: FloatArray) -> Tangent:
         points, identity = self.embed(X), np.eye(X.shape[1])
         cos, sin = np.split(points[:, :, None], 2, axis=1)

@@ -75,6 +75,10 @@ class Geometry:
         """Return the number E of columns that `embed` makes of `n_features`."""
         return n_features
 
+    def unit_lengths(self, n_features: int) -> FloatArray:
+        """Return the factors, (E,), on embedded coordinates that give lengths in the user's units."""
+        return np.ones(self.n_coordinates(n_features))
+
     def blocks(self, n_features: int) -> IntArray | None:
         """Return the factor, (E,), of each embedded coordinate, if the factors have no common unit."""
         return None

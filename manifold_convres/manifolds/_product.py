@@ -106,6 +106,10 @@ class Product(Geometry):
     def n_coordinates(self, n_features: int) -> int:
         return len(self.blocks(n_features))
 
+    def unit_lengths(self, n_features: int) -> FloatArray:
+        pairs = zip(self.factors, self.counts(n_features), strict=True)
+        return np.concatenate([factor.unit_lengths(count) for factor, count in pairs])
+
     def blocks(self, n_features: int) -> IntArray:
         pairs = zip(self.factors, self.counts(n_features), strict=True)
         return np.arange(len(self.factors)).repeat([factor.n_coordinates(count) for factor, count in pairs])

@@ -63,6 +63,9 @@ class Quaternions(Geometry):
     def n_coordinates(self, n_features: int) -> int:
         return 9
 
+    def unit_lengths(self, n_features: int) -> FloatArray:
+        return np.full(9, 8**-0.5)
+
     def tangent(self, X: FloatArray) -> Tangent:
         x, y, z, w = np.roll(self._unit(X), -bool(self.scalar_first), axis=0)
         # The products q i, q j and q k: each turns the body about one of its own axes, at twice unit speed.

@@ -1,6 +1,7 @@
 """The local polynomials that constructed charts realise, and the one kernel that evaluates them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -77,6 +78,10 @@ class Polynomials:
         own = (self.middles, self.scales, self.linear_limit, self.terms, self.shapes, self.coefficients)
         return _evaluate(X, along, rows, which, slots, charts.centers, charts.frames, *own)
 
+    def terms_at(self, *pairs: Any) -> FloatArray:
+        """Return the jets, (J, pairs, M), of the terms themselves, for the arguments of `jets`."""
+        return replace(self, coefficients=self.coefficients[:, :0].copy()).jets(*pairs)
+
 
 @kernel
 def saturate(t: float, linear_limit: float) -> tuple[float, float, float]:
@@ -135,7 +140,7 @@ def _evaluate(
 ) -> FloatArray:
     t, D = directions.shape[1:]
     K, (k, M), J = scales.shape[1], coefficients.shape[1:], t + 2 if t else 1
-    out, top = np.empty((J, len(rows), k)), top_degrees(terms, K)
+    out, top = np.empty((J, len(rows), k or M)), top_degrees(terms, K)
     T, basis, speed = np.zeros((3, K, _STRIDE)), np.zeros((J, M)), np.zeros((t + 2, K))
     T[0, :, 0] = basis[0, 0] = 1.0
     for pair in range(len(rows)):
@@ -178,6 +183,8 @@ def _evaluate(
                 second += 2 * basis[1 + along, parent] * first
             basis[t + 1, term] = second
         for order in range(J):
+            for term in range(0 if k else M):
+                out[order, pair, term] = basis[order, term]
             for output in range(k):
                 total = 0.0
                 for term in range(M):

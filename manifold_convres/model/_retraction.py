@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._util import FloatArray, on_threads, split
+from .._util import FloatArray, lengths, on_threads, split
 from ..atlas import Neighbours
 from ..manifolds import Tangent
 from ._model import Model
 
 _FEW_COORDINATES = 8
+_NEAR, _MOST_STEPS, _CLOSE = 16, 20, 1e-6
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,33 @@ class Retraction:
     model: Model
     centers: Neighbours
     frames: FloatArray
+    nodes: Neighbours  # samples on the manifold, with no crowds along tracks
+
+    def project(self, X: FloatArray, n_jobs: int | None) -> FloatArray:
+        """Return the closest points, (n, D): the least distance to G(z), for z near the nearest node.
+
+        z stays in the ball of that node's neighbours, so that the manifold ends just past its last samples.
+        """
+        X, nodes, k = (X - self.origin) @ self.axes.T, self.nodes.X, min(_NEAR, len(self.nodes.X))
+        starts = nodes[self.nodes.nearest(X, 1, n_jobs)[1][:, 0]]
+        limits = self.nodes.nearest(starts, k, n_jobs)[0].max(axis=1, keepdims=True) + 1e-300
+        frames = self.frames[self.centers.nearest(starts, 1, n_jobs)[1][:, 0]]
+        found, rows = np.empty(X.shape), np.arange(len(X))
+        u, rates = np.zeros(frames.shape[:2]), np.ones((len(X), 1))
+        steps, before = u, u
+        for _ in range(_MOST_STEPS):
+            jet = self.model.jets(starts[rows] + (u[:, None] @ frames[rows])[:, 0], frames[rows], n_jobs)
+            found[rows], pulls = jet[0], np.einsum("dnA,nA->nd", jet[1:-1], X[rows] - jet[0])
+            # Barzilai and Borwein's rate: far from a curved surface, whole steps would overshoot.
+            bend = np.sum(steps * (before - pulls), axis=1, keepdims=True)
+            rates = np.divide(lengths(steps)[:, None] ** 2, bend, out=rates, where=bend > 0)
+            ahead = u + rates * pulls
+            ahead *= limits[rows] / np.maximum(lengths(ahead)[:, None], limits[rows])
+            going = lengths(ahead - u) > _CLOSE * limits[rows, 0]
+            rows, u, steps, before, rates = (array[going] for array in (rows, ahead, ahead - u, pulls, rates))
+            if not len(rows):
+                break
+        return self.origin + found @ self.axes
 
     def tangent(self, X: FloatArray, curvature: bool, n_jobs: int | None) -> Tangent:
         """Return the tangent planes at `X`, (n, D). Their curvature is left at zero unless asked for."""

@@ -74,7 +74,7 @@ class ConvResNetAtlas(Constants):
             metric=np.empty(0) if atlas.metric_ is None else atlas.metric_,
         )
         self.atlas, self.depth, self.out_features, self.n_coordinates = atlas, depth, out_features, K
-        self.embedding = Embedding(atlas._geometry, atlas.n_features_in_)
+        self.embedding = Embedding(atlas._manifold.geometry, atlas.n_features_in_)
         self.levels = torch.nn.ModuleList(map(GatedCharts, atlas._levels, atlas._gates))
         self.firsts = np.cumsum([0, *map(len, atlas.levels_[:-1])]).tolist()
         self.weights = torch.nn.ParameterList(

@@ -60,7 +60,7 @@ class _MeshEmbedding(Constants):
     def forward(self, X: Tensor) -> Tensor:
         if is_eager(X):
             face = torch.as_tensor(
-                self.mesh.closest_faces(X.detach().cpu().double().numpy()), device=X.device
+                self.mesh.barycentric(X.detach().cpu().double().numpy())[0], device=X.device
             )
         else:  # no search tree of boxes has a fixed number of steps, so every face is tried
             corners = self.coordinates[self.faces, :3]

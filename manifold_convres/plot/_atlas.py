@@ -105,8 +105,8 @@ def tangent_planes(
     charts = fitted.levels_[level]
     if np.isinf(charts.radii).any():
         raise ValueError("The last level is one chart of infinite radius, with no plane to draw.")
-    E = 3 if isinstance(fitted._geometry, Mesh) else charts.centers.shape[1]
-    to_screen = camera(getattr(fitted._geometry, "vertices", fitted.centers_), view)
+    E = 3 if isinstance(fitted._manifold.geometry, Mesh) else charts.centers.shape[1]
+    to_screen = camera(getattr(fitted._manifold.geometry, "vertices", fitted.centers_), view)
     centers = charts.centers[:, :E] @ to_screen
     sides = charts.frames[:, : min(2, fitted.intrinsic_dim_)]
     sides = (sides if fitted.metric_ is None else sides @ np.linalg.inv(fitted.metric_))[..., :E] @ to_screen

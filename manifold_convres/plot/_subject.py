@@ -44,7 +44,7 @@ class Subject:
         """Take the points `X`, or else an estimator's samples or an atlas's centres, which have no `y`."""
         if X is None and y is not None:
             raise ValueError("y needs the points X at which it was observed.")
-        geometry = atlas_of(model)._geometry
+        geometry = atlas_of(model)._manifold.geometry
         if X is None:
             if isinstance(model, Atlas) and not isinstance(geometry, LonLat | Angles | Mesh):
                 raise ValueError("An Atlas keeps no samples. Pass the points X to draw it on.")

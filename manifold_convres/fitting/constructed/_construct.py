@@ -29,6 +29,7 @@ from .._gates import stacking_gates
 from .._samples import Samples, Slopes
 from ._groups import learn_priors
 from ._levels import Fit, LevelSolver
+from ._linear import Source
 from ._options import Options
 from ._posterior import Noise
 from ._sizes import promising, select_size
@@ -38,7 +39,13 @@ from ._targets import difficulty, rounding_variance
 _THINNING = 40  # from one level for the far field to the next
 _FAR = 5  # radii of the cloud, at which the trend has faded to the mean
 
-Pair = tuple[Level, Level]  # of the mean, and of the log variance
+
+class Built(NamedTuple):
+    """One level of charts."""
+
+    mean: Level
+    log_variance: Level
+    source: Source
 
 
 class Construction(NamedTuple):
@@ -47,6 +54,7 @@ class Construction(NamedTuple):
     outputs: IntArray
     model: Model
     log_variance: Model  # of a new observation
+    sources: list[Source]  # of its levels
     solver: LevelSolver  # of the first level
     held_out: FloatArray  # (n, 3, k): residuals, and the logs of their variances with and without noise
     excess: FloatArray  # (n, k): as `suspects_excess` returns it
@@ -118,12 +126,14 @@ def construct(
         levels, held_out = _fit_levels(solvers)
         first = solvers[len(covers) > 1]
         excess = suspects_excess(first, held_out[:, 0]) if options.robust else 0 * own.Y
-        means, log_variances = map(list, zip(*levels, strict=True))
+        means, log_variances, sources = map(list, zip(*levels, strict=True))
         log_variance = Model(
             log_variances, 2 * np.log(model.scale + 1e-150), np.ones(len(outputs)), origin, metric
         )
         fits.append(
-            Construction(outputs, replace(model, levels=means), log_variance, first, held_out, excess)
+            Construction(
+                outputs, replace(model, levels=means), log_variance, sources, first, held_out, excess
+            )
         )
     return fits
 
@@ -139,25 +149,30 @@ def _covers(tree: SampleTree, options: Options, distortion: float) -> list[Cover
         centers = evenly(tree.X, 32)
         starts = members(tree, centers, np.full(len(centers), options.radius / 2))[1]
         return [replace(cover, size=int(np.median(np.diff(starts))))]
-    covers = [replace(cover, size=size) for size in level_sizes(len(tree.X), options.dim)]
+    covers = [
+        replace(cover, size=size)
+        for size in level_sizes(len(tree.X), options.dim)
+        if size >= options.smallest
+    ]
     finer = replace(cover, size=max(covers[0].size // 3, options.dim + 2), islands=True)
     return [finer, *covers] if len(covers) > 1 else covers
 
 
-def _fit_levels(solvers: list[LevelSolver]) -> tuple[list[Pair], FloatArray]:
+def _fit_levels(solvers: list[LevelSolver]) -> tuple[list[Built], FloatArray]:
     """Return the levels, in the order in which they take weight, and what they say of held-out samples."""
     *finer, top = select_size(solvers)
     (X, Y, _), (patches, open_) = top.samples, top.cover.with_gaps()
     fit = top.fit(patches.take(open_), show=True)
     charts = patches.charts(SOFT_EDGE if top.cover.is_whole else FULL_COVER)
-    levels, (total, sums) = [_pair(charts, open_ * 1.0, fit), *_far_field(top)], fit.sums(len(X))
+    levels, (total, sums) = [_built(charts, open_ * 1.0, fit), *_far_field(top)], fit.sums(len(X))
     held_out, outside = sums / np.maximum(total, 1e-300)[:, None, None], total < 1e-9
     if outside.any():
-        means, log_variances = (blend(kind, X[outside])[0] for kind in zip(*levels, strict=True))
+        means, log_variances = (blend(kind, X[outside])[0] for kind in list(zip(*levels, strict=True))[:2])
         held_out[outside] = np.stack([Y[outside] - means, log_variances, log_variances], axis=1)
     futile = 0
     for solver in reversed(finer):
-        if futile < 2 or solver.cover.islands:
+        # A small ball holds those noisy points that lie alike across a surface, which predict each other.
+        if not solver.options.graph if solver.cover.islands else futile < 2:
             seeds = promising(solver, solvers[1].cover, held_out[:, 0])
             if seeds.any() and (found := _refine(solver, seeds, held_out)):
                 levels, held_out = [found[0], *levels], found[1]
@@ -168,7 +183,7 @@ def _fit_levels(solvers: list[LevelSolver]) -> tuple[list[Pair], FloatArray]:
     return levels, held_out
 
 
-def _refine(solver: LevelSolver, seeds: BoolArray, held_out: FloatArray) -> tuple[Pair, FloatArray] | None:
+def _refine(solver: LevelSolver, seeds: BoolArray, held_out: FloatArray) -> tuple[Built, FloatArray] | None:
     """Fit finer charts around `seeds`. If they gain, return them, gated, and the new `held_out`."""
     n, weights = len(held_out), solver.samples.weights
     patches = solver.cover.around_samples(seeds)
@@ -182,20 +197,20 @@ def _refine(solver: LevelSolver, seeds: BoolArray, held_out: FloatArray) -> tupl
     before, after = (weights[fit.rows] @ held[fit.rows, 0] ** 2 for held in (held_out, blended))
     if not (after < 0.98 * before).any():
         return None
-    return _pair(patches.charts(SOFT_EDGE), gates, fit, np.flatnonzero(gates)), blended
+    return _built(patches.charts(SOFT_EDGE), gates, fit, np.flatnonzero(gates)), blended
 
 
-def _interpolating(solver: LevelSolver) -> Pair:
+def _interpolating(solver: LevelSolver) -> Built:
     """Return a chart for each sample that holds no other, and whose polynomial passes through it."""
     (X, Y, _), rows = solver.samples, np.arange(len(solver.samples.X), dtype=np.int32)
     alone = nearest(solver.cover.tree, X, 2, np.full(len(X), -1.0))[0][:, 1]
     patches = solver.cover.at(X)._replace(supports=alone.copy())
     fit, charts = solver.fit(patches), patches.charts(SOFT_EDGE)
     fit.means.coefficients[..., 0] += Y - fit.means.jets(charts, X, rows, rows, rows, None)[0]
-    return _pair(charts, np.ones(len(X)), fit)
+    return _built(charts, np.ones(len(X)), fit)._replace(source=Source(fit, np.arange(len(X)), exact=True))
 
 
-def _far_field(top: LevelSolver) -> list[Pair]:
+def _far_field(top: LevelSolver) -> list[Built]:
     """Return ever coarser levels, for points far from the samples. The last is constant."""
     (X, Y, weights), size, coarser = top.samples, top.cover.size * _THINNING, []
     while 2 * size < len(X):
@@ -203,7 +218,7 @@ def _far_field(top: LevelSolver) -> list[Pair]:
         size *= _THINNING
     whole = replace(top.cover, size=len(X), radius=None)
     coarser += [whole.whole()] * (not top.cover.is_whole) + [whole.whole(_FAR)]
-    levels = [_pair(p.charts(SOFT_EDGE), np.ones(len(p.gaps)), top.fit_thinned(p)) for p in coarser]
+    levels = [_built(p.charts(SOFT_EDGE), np.ones(len(p.gaps)), top.fit_thinned(p)) for p in coarser]
     last, mean = levels[-1][1], np.average(Y, axis=0, weights=weights)
     rim = blend([last], last.charts.centers + 0.35 * last.charts.radii[0] * last.charts.frames[:, 0])[0]
     log_variance = np.maximum(rim, np.log(np.average((Y - mean) ** 2, axis=0, weights=weights) + 1e-300))
@@ -211,9 +226,10 @@ def _far_field(top: LevelSolver) -> list[Pair]:
     constant, spread = (
         Level(infinite, np.ones(1), Polynomials.constant(c, K)) for c in (mean[None], log_variance)
     )
-    return [*levels, (constant, spread)]
+    return [*levels, Built(constant, spread, Source(None, np.zeros(1, int)))]
 
 
-def _pair(charts: Charts, gates: FloatArray, fit: Fit, kept: IntArray | None = None) -> Pair:
+def _built(charts: Charts, gates: FloatArray, fit: Fit, kept: IntArray | None = None) -> Built:
     means, log_variances = (pieces if kept is None else pieces[kept] for pieces in fit[:2])
-    return Level(charts, gates, means), Level(charts, gates, log_variances)
+    source = Source(fit, np.arange(len(fit.patches.gaps)) if kept is None else kept)
+    return Built(Level(charts, gates, means), Level(charts, gates, log_variances), source)

@@ -1,6 +1,7 @@
 """Fit charts of one size."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -28,7 +29,7 @@ _CROWDED = 130  # samples in an r/2 ball from which they are cheaper as a suffic
 class Fit(NamedTuple):
     """Polynomials for the mean and the log variance on some charts, and what they say of held-out samples.
 
-    The last four fields describe each pair of a sample and a chart whose r/2 ball holds it.
+    `rows` and the next three fields describe each pair of a sample and a chart whose r/2 ball holds it.
     """
 
     means: Polynomials
@@ -37,6 +38,9 @@ class Fit(NamedTuple):
     owners: IntArray
     bumps: FloatArray
     held_out: FloatArray  # (pairs, 3, k), as `solve` returns it
+    solver: "LevelSolver"  # as it was tuned then
+    patches: Patches
+    thinned: bool
 
     def sums(self, n: int, gates: FloatArray | None = None) -> tuple[FloatArray, FloatArray]:
         """Return at each of `n` samples the sum of gated bumps, (n,), and of those times `held_out`."""
@@ -88,7 +92,7 @@ class LevelSolver:
     def tune(self, patches: Patches, start: Mixture | None = None) -> None:
         """Choose the `mixture` on `patches`, searching from the variants of `start`."""
         seen = []
-        for _, block in self._blocks(patches):  # remote samples say nothing of a variant, and cost time
+        for _, block in self.blocks(patches):  # remote samples say nothing of a variant, and cost time
             remote = np.arange(block.outer.shape[1]) >= block.nearby[:, None]
             seen.append(block._replace(outer=np.where(remote, -1, block.outer)))
         work = len(self.samples.X) / _LARGE * (len(seen[0].basis.terms) / 45) ** 1.5
@@ -101,11 +105,11 @@ class LevelSolver:
         label = f"{len(patches.gaps):,} charts of {self.cover.size:,} samples" * (
             show and self.options.verbose
         )
-        return self._solve(patches, list(self._blocks(patches)), label)
+        return self._solve(patches, False, label)
 
     def fit_thinned(self, patches: Patches) -> Fit:
         """Solve charts that serve only far from the data, on a few samples each."""
-        return self._solve(patches, list(self._blocks(patches, thinned=True)), "")
+        return self._solve(patches, True, "")
 
     @cached_property
     def _size(self) -> float:
@@ -138,7 +142,7 @@ class LevelSolver:
         count = min(wanted * (1.2 if size > _CROWDED else 1), affordable, _MOST_TERMS)
         return basis(thinness, int(max(count, 1.5 * len(widths) + 1)), self.options.degree)
 
-    def _blocks(self, patches: Patches, thinned: bool = False) -> Iterator[tuple[IntArray, Block]]:
+    def blocks(self, patches: Patches, thinned: bool = False) -> Iterator[tuple[IntArray, Block]]:
         """Yield blocks of charts that share a basis, with their places in `patches`."""
         projected, tree = not thinned and self._projected, self.cover.tree
         widths, thinness = _domains(patches, projected)
@@ -176,22 +180,36 @@ class LevelSolver:
             tasks += [(alike[part], terms) for part in split(len(alike), most)]
         yield from on_threads(block, tasks, self.cover.n_jobs if len(kinds) > 200 else 1)
 
-    def _solve(self, patches: Patches, blocks: list[tuple[IntArray, Block]], label: str) -> Fit:
-        components, lever = self.mixture.components, self.mixture.lever
+    def _solve(self, patches: Patches, thinned: bool, label: str) -> Fit:
+        blocks, components, lever = (
+            list(self.blocks(patches, thinned)),
+            self.mixture.components,
+            self.mixture.lever,
+        )
         tasks = [(block._replace(lever=lever), components, self.noise) for _, block in blocks]
         results = on_workers(_solve_block, tasks, self.cover.n_jobs, label)
         means, log_variances, places, owners, held_out = zip(*results, strict=True)
         rows = np.concatenate([block.members[at] for (_, block), at in zip(blocks, places, strict=True)])
         charts = np.concatenate([which[at] for (which, _), at in zip(blocks, owners, strict=True)])
         bumps = patches.charts().bumps(self.samples.X, rows, charts)[0]
-        return Fit(
-            _polynomials(blocks, means),
-            _polynomials(blocks, log_variances),
-            rows,
-            charts,
-            bumps,
-            np.concatenate(held_out),
-        )
+        pieces = _polynomials(blocks, means), _polynomials(blocks, log_variances)
+        fit = Fit(*pieces, rows, charts, bumps, np.concatenate(held_out), copy(self), patches, thinned)
+        if self.options.graph and len(rows):
+            fit.held_out[:, 0] = self._normal_parts(fit)
+        return fit
+
+    def _normal_parts(self, fit: Fit) -> FloatArray:
+        """Return a surface's misses across itself. Along a chart's normal they grow with the chart's tilt."""
+        (X, Y, _), charts, found = self.samples, fit.patches.charts(), []
+        units = np.ptp(X, axis=0) / (np.ptp(Y, axis=0) + 1e-300) + 1e-300
+        for part in split(len(fit.rows), 2**20 / X.shape[1]):
+            owners, misses = fit.owners[part].astype(np.int32), (fit.held_out[part, 0] * units)[..., None]
+            pairs, along = np.arange(len(owners), dtype=np.int32), fit.patches.axes[owners, : self.cover.dim]
+            slopes = fit.means.jets(charts, X[fit.rows[part]], pairs, owners, owners, along)[1:-1] * units
+            tangents = slopes.swapaxes(0, 1)
+            shares = np.linalg.solve(tangents @ tangents.mT + 1e-6 * np.eye(len(slopes)), tangents @ misses)
+            found.append((misses - tangents.mT @ shares)[..., 0] / units)
+        return np.concatenate(found)
 
 
 def _solve_block(*arguments: Any) -> Any:

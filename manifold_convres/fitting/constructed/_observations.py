@@ -39,6 +39,7 @@ class Block(NamedTuple):
     tangents: int  # as in `Cover`
     layered: bool  # whether the samples may be tracks or layers in a domain of more dimensions
     lever: float = 1.0  # the noise of a value over that of a slope
+    tuning: int = 0  # if not zero, so many leading outputs weigh the mixture's components for all
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Threads share all the samples; another process is sent only the block's own.

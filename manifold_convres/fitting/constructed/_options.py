@@ -13,6 +13,7 @@ class Options:
     dim: int
     degree: int = MAX_DEGREE
     radius: float | None = None
+    smallest: int = 0  # the fewest samples in a chart's r/2 ball
     bare: bool = False  # nothing is known of the manifold, nor whether the columns share a unit
     metric: bool = False  # a metric may be learned
     blocks: IntArray | None = None  # (D,): the factor of each coordinate; the metric then only scales those

@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..._util import FloatArray
-from ...atlas import Neighbours, principal_axes
+from ...atlas import FINEST, Neighbours, principal_axes
+from ...atlas.surface import landmarks, noise_thinning
 from ...model import Retraction
 from .._samples import Samples
 from ._construct import construct
@@ -24,9 +25,10 @@ def learn_retraction(sites: FloatArray, dim: int, n_jobs: int | None) -> Retract
         spread = np.abs(some @ axes.T).max(axis=0)
         axes = axes[: max(dim, np.count_nonzero(spread > 1e-9 * spread[0]))].copy()
     points = (sites[rng.permutation(len(sites)) < max(4000, _MOST_VALUES // len(axes))] - origin) @ axes.T
-    options = Options(dim, graph=True, isolated=True, n_jobs=n_jobs)
+    smallest = FINEST * (thinning := noise_thinning(points, dim)) * (thinning > 1)
+    options = Options(dim, graph=True, isolated=True, smallest=smallest, n_jobs=n_jobs)
     (fit,) = construct(Samples(points, points, np.ones(len(points))), options)
     patches = fit.cover.around_samples()
-    return Retraction(
-        origin, axes, fit.model, Neighbours(patches.centers + fit.model.origin), patches.axes[:, :dim]
-    )
+    centers, nodes = patches.centers + fit.model.origin, landmarks(points, dim, len(points), n_jobs)
+    nodes = fit.model.jets(nodes, n_jobs=n_jobs)[0]
+    return Retraction(origin, axes, fit.model, Neighbours(centers), patches.axes[:, :dim], Neighbours(nodes))

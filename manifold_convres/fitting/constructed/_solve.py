@@ -95,6 +95,7 @@ def _average(
         shares = [np.exp(score - max(scores)) * (max(scores) - score < _NEGLIGIBLE) for score in scores]
         for i, c in enumerate(tried):
             weights[c, output] = shares[i] / sum(shares)
+    _tie(weights, block.tuning)
     used = [(i, c) for i, c in enumerate(tried) if weights[c].max() > 0 or (sparse and c == base)]
     posteriors = [condition(seen, block.basis, matrices[i], factors[i], ridges[c]) for i, c in used]
     prior = posteriors[len([c for _, c in used if sparse and c < base])]
@@ -105,6 +106,7 @@ def _average(
                 weights[c, output] - refused,
                 weights[base, output] + refused,
             )
+    _tie(weights, block.tuning)
     means, spreads, totals = np.zeros((k, Q)), np.zeros((k, V)), np.full(k, 1e-300)
     for (_, c), (mean, variances, changes, precisions, amplitudes) in zip(used, posteriors):  # noqa: B905
         for output in range(k):
@@ -132,6 +134,15 @@ def _average(
                 amplitude * prior.variances[node] - spreads[output, node], 0.0
             )
     return means, spreads
+
+
+@kernel
+def _tie(weights: FloatArray, tuning: int) -> None:
+    """Give the outputs after the first `tuning`, if that is not zero, the mean of their weights."""
+    for c in range(len(weights) * (tuning > 0)):
+        mean = weights[c, :tuning].sum() / tuning
+        for output in range(tuning, weights.shape[1]):
+            weights[c, output] = mean
 
 
 @kernel

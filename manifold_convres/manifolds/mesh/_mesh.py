@@ -108,9 +108,28 @@ class Mesh(Geometry):
         """The length to which distances from the surface are compared."""
         return self._surface.size
 
-    def closest_faces(self, X: FloatArray) -> IntArray:
-        """Return the triangle, (n,), that is closest to each point."""
-        return closest_points(self._surface.tree, X)[0]
+    @property
+    def welded(self) -> tuple[FloatArray, IntArray]:
+        """The triangles' distinct corners, (N, 3), and the triangles, (F, 3), among those."""
+        return self._surface.points, self._surface.triangles
+
+    @property
+    def is_orientable(self) -> bool:
+        """Whether the surface has two sides."""
+        return self._surface.sides[1]
+
+    def subdivided(self, least: int) -> "Mesh":
+        """Return the same surface, with its triangles quartered until there are `least` of them."""
+        from trimesh.remesh import subdivide
+
+        points, triangles = self.welded
+        while len(triangles) < least:
+            points, triangles = subdivide(points, triangles)[:2]
+        return self if len(triangles) == len(self.faces) else Mesh(points, triangles)
+
+    def barycentric(self, X: FloatArray) -> tuple[IntArray, FloatArray]:
+        """Return the triangle, (n,), that is closest to each point, and its corners' weights, (n, 3)."""
+        return closest_points(self._surface.tree, X)
 
     def _locate(self, X: FloatArray) -> _Located:
         require_columns(X, 3, self, "x, y, z")
@@ -159,11 +178,13 @@ class Mesh(Geometry):
         return points
 
     def coordinates(self, points: FloatArray) -> FloatArray:
-        positions = np.ascontiguousarray(points[:, :3])
-        return positions - self._locate(positions).offset
+        return self._locate(np.ascontiguousarray(points[:, :3])).blend @ self.vertices
 
     def n_coordinates(self, n_features: int) -> int:
         return self._coordinates.shape[1]
+
+    def unit_lengths(self, n_features: int) -> FloatArray:
+        return np.where(np.arange(self._coordinates.shape[1]) < 3, 1.0, 0.0)
 
     def tangent(self, X: FloatArray) -> Tangent:
         return self._tangents.at(*self._locate(X)[:2])

@@ -80,14 +80,15 @@ class Triangulation:
         """The connected piece of each node, numbered from zero."""
         return connected_components(self.graph, connection="strong")[1]
 
-    def _reversed(self) -> BoolArray:
-        """Find the triangles that wind against most of those they are joined to."""
+    @cached_property
+    def sides(self) -> tuple[BoolArray, bool]:
+        """Which triangles wind against most that they are joined to, and whether there are two sides."""
         keys, face, forward = self._half_edges
         same = np.r_[False, keys[1:] == keys[:-1], False]
         pair = np.flatnonzero(same[1:-1] & ~same[:-2] & ~same[2:])
         clash, count = forward[pair] == forward[pair + 1], len(self.faces)
         if not clash.any():
-            return np.zeros(count, dtype=bool)
+            return np.zeros(count, dtype=bool), True
         # Join the front and back of every triangle to the matching sides of its neighbours. An orientable
         # patch falls into two parts, its two sides. A one-sided patch stays whole, and is left as it is.
         a, b = face[pair], face[pair + 1] + count * clash
@@ -95,13 +96,13 @@ class Triangulation:
         sides = sparse.coo_array((np.ones(2 * len(a)), links), shape=(2 * count, 2 * count))
         n_sides, side = connected_components(sides, directed=False)
         votes = np.bincount(side[:count], minlength=n_sides) + np.arange(n_sides) / n_sides
-        return votes[side[:count]] < votes[side[count:]]
+        return votes[side[:count]] < votes[side[count:]], bool((side[:count] != side[count:]).all())
 
     @cached_property
     def face_normals(self) -> FloatArray:
         """Consistently oriented normals of shape (F, 3), as long as their triangles' areas."""
         a, b, c = self.vertices[self.faces.T]
-        return np.cross(b - a, c - a) * np.where(self._reversed(), -0.5, 0.5)[:, None]
+        return np.cross(b - a, c - a) * np.where(self.sides[0], -0.5, 0.5)[:, None]
 
     @cached_property
     def areas(self) -> FloatArray:
