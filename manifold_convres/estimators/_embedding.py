@@ -37,6 +37,7 @@ class ManifoldEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
 
     Examples
     --------
+    >>> import numpy as np
     >>> X = np.random.default_rng(0).normal(size=(1000, 3))
     >>> X /= np.linalg.norm(X, axis=1, keepdims=True)
     >>> ManifoldEmbedding(n_components=4).fit(X).eigenvalues_.round(2)

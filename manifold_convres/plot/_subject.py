@@ -7,13 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
-from scipy.spatial.transform import Rotation
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from .._util import FloatArray
 from ..estimators import Atlas, check_points
-from ..manifolds import Angles, Geometry, LonLat, Mesh, Product, Quaternions
+from ..manifolds import Angles, Geometry, LonLat, Mesh
 from ._flat import Line, Sheet
 from ._solid import Cloud, Direction, MeshView
 from ._view import View
@@ -49,7 +48,7 @@ class Subject:
             if isinstance(model, Atlas) and not isinstance(geometry, LonLat | Angles | Mesh):
                 raise ValueError("An Atlas keeps no samples. Pass the points X to draw it on.")
             known = model.levels_[0].centers if isinstance(model, Atlas) else model._fitted.sites
-            X = _coordinates(geometry, known)
+            X = known if (rows := geometry.coordinates(known)) is None else rows
         else:
             X = check_points(model, geometry, X, reset=False)
         return cls(geometry, X, tuple(getattr(model, "feature_names_in_", ())))
@@ -94,23 +93,3 @@ def check_output(output: int | None, k: int) -> int:
 def require_regressor(model: Any, picture: str) -> None:
     if is_classifier(model):
         raise ValueError(f"A picture of the {picture} needs a regressor, and this model is a classifier.")
-
-
-def _coordinates(geometry: Geometry, embedded: FloatArray) -> FloatArray:
-    """Invert `geometry.embed`."""
-    if isinstance(geometry, LonLat):
-        x, y, z = embedded.T
-        return geometry.from_degrees(np.degrees(np.c_[np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))]))
-    if isinstance(geometry, Angles):
-        cos, sin = np.split(embedded, 2, axis=1)
-        return geometry.from_degrees(np.degrees(np.arctan2(sin, cos)))
-    if isinstance(geometry, Product):
-        factors, sizes = (
-            geometry.factors,
-            [f.n_coordinates(f.n_columns or f.dim or 0) for f in geometry.factors],
-        )
-        parts = np.split(embedded, np.cumsum(sizes)[:-1], axis=1)
-        return np.hstack([_coordinates(factor, part) for factor, part in zip(factors, parts, strict=True)])
-    if isinstance(geometry, Quaternions):
-        return Rotation.from_matrix(embedded.reshape(-1, 3, 3)).as_quat(scalar_first=geometry.scalar_first)
-    return embedded[:, :3] if isinstance(geometry, Mesh) else embedded

@@ -12,7 +12,7 @@ from .._neighbours import Neighbours
 from ._geodesics import Links, Located
 from ._surface import Forms, Function
 
-_NEIGHBOURS = 12
+_MOST_LINKED, _BLENDED = 50, 12  # with few links, the first eigenfunctions would only mark tight clusters
 
 
 class GraphSurface:
@@ -22,9 +22,11 @@ class GraphSurface:
         self.points, self.dim, self.stretch, self.n_jobs = points, dim, stretch, n_jobs
         self._neighbours, k = (
             Neighbours(points * stretch),
-            min(_NEIGHBOURS, max(len(points) // 3, 2), len(points) - 1),
+            int(np.clip(len(points) ** 0.5, 2, _MOST_LINKED)),
         )
-        self._lengths, self._nearest = self._neighbours.nearest(self._neighbours.X, k + 1, n_jobs)
+        self._lengths, self._nearest = self._neighbours.nearest(
+            self._neighbours.X, min(k + 1, len(points)), n_jobs
+        )
 
     @cached_property
     def volumes(self) -> FloatArray:
@@ -80,7 +82,7 @@ class _Shepard:
     values: FloatArray
 
     def __call__(self, X: FloatArray) -> FloatArray:
-        lengths, found = self.nodes.nearest(X * self.stretch, min(_NEIGHBOURS, len(self.values)))
+        lengths, found = self.nodes.nearest(X * self.stretch, min(_BLENDED, len(self.values)))
         relative = lengths / (1.000001 * lengths.max(axis=1, keepdims=True) + 1e-300)
         weights = ((1 - relative) / (relative + 1e-12)) ** 2
         return np.einsum("nm,nmk->nk", weights / weights.sum(axis=1, keepdims=True), self.values[found])
