@@ -1,6 +1,6 @@
 """Time every public call on small and large inputs, beside peers. Run it on an idle machine.
 
-python benchmarks/speed.py [peers] [calls] [start] [geometry] [scale] [huge]
+python benchmarks/speed.py [peers] [calls] [start] [geometry] [tables] [scale] [huge]
 
 `peers` needs stripy, built from source for NumPy 2: `pip install --no-binary stripy stripy`. `huge` is ten
 million points, and runs only if named.
@@ -12,6 +12,7 @@ import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -158,6 +159,37 @@ def _command_line(lonlat, y):
         return timed(lambda: (main(fit), main(["predict", model, queries, "-o", out])), repeats=3)[1]
 
 
+def tables(n=1_000_000):
+    import pandas as pd
+
+    from manifold_convres.io import Field, read_table, write_table
+
+    def ours(path):
+        table = read_table(path, names, None)
+        return table, table.numbers(names)
+
+    header("A million rows", "Read, s", "Write, s", "pandas: read, s", "Write, s")
+    frame, new = (
+        pd.DataFrame(RNG.uniform(-90, 90, (n, 3)).round(6), columns=(names := [*"abc"])),
+        RNG.random(n),
+    )
+    messy = frame.assign(c=frame.c.where(new > 0.01), station="Oslo Blindern")
+    with tempfile.TemporaryDirectory() as folder:
+        path, out = Path(folder, "a.csv"), Path(folder, "b.csv")
+        european = {"sep": ";", "decimal": ","}
+        for name, own, style in (
+            ("numbers", frame, {}),
+            ("text and NA", messy, {}),
+            ("decimal commas", frame, european),
+        ):
+            own.to_csv(path, index=False, na_rep="NA", **style)
+            (table, _), reading = timed(ours, path)
+            writing = timed(write_table, out, table, {"prediction": Field(new)})[1]
+            theirs, their_reading = timed(partial(pd.read_csv, **style), path)
+            their_writing = timed(partial(theirs.assign(prediction=new).to_csv, index=False, **style), out)[1]
+            row(name, reading, writing, their_reading, their_writing)
+
+
 def scale(sizes=(100_000, 1_000_000)):
     header("Samples and queries", "Fit, s", "Predict, s", "Peak GiB")
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
@@ -182,5 +214,5 @@ def _cost(n):
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["peers", "calls", "start", "geometry", "scale"]:
+    for part in sys.argv[1:] or ["peers", "calls", "start", "geometry", "tables", "scale"]:
         globals()[part]()

@@ -175,7 +175,8 @@ def test_a_mesh_gets_its_missing_values_back_in_the_file_s_order(suffix):
     assert_array_equal(out.faces, ball.faces)
     assert_array_equal(out.point_data["heat"], ball.vertex_attributes["heat"])
     assert_allclose(out.point_data["prediction"], ball.vertices[:, 2], atol=1e-3)
-    assert_allclose(out.point_data["gradient_z"], 1 - ball.vertices[:, 2] ** 2, atol=0.05)
+    along_z = out.point_data["gradient_z"] if suffix == ".ply" else out.point_data["gradient"][:, 2]
+    assert_allclose(along_z, 1 - ball.vertices[:, 2] ** 2, atol=0.05)
 
 
 @pytest.mark.parametrize("coords", ["", "--coords a,b,c"])

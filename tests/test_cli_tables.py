@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 
 from manifold_convres.io._files import read_table, write_table
 from manifold_convres.io._numbers import parse_columns
+from manifold_convres.io._table import Field
 
 CLEAN = "name,lon,lat,höhe\nZürich,8.54,47.37,1408.5\nLima,-77.04,-12.05,-12000.125\n007,151.2,-33.87,23\n"
 NAMES = ["lon", "lat", "höhe"]
@@ -66,7 +67,7 @@ def test_a_table_reads_the_same_however_it_was_saved_and_after_writing_it_back(t
     assert_array_equal(numbers(tmp_path, SAVED_AS[form]), VALUES)
     table, out = table_of(tmp_path, SAVED_AS[form]), tmp_path / f"out{suffix}"
     before = table.numbers(NAMES)
-    write_table(out, table, {"prediction": before[:, 0] / 3})
+    write_table(out, table, {"prediction": Field(before[:, 0] / 3)})
     after = read_table(out, [*NAMES, "prediction"], None).numbers([*NAMES, "prediction"])
     assert_array_equal(after, np.c_[before, before[:, 0] / 3])
 
@@ -117,13 +118,13 @@ def test_three_digits_after_a_mark_are_settled_by_the_rest(tmp_path, text, decim
         ("a,b\n1,2\n1,5,2,5\n", "line 3 .* 4 cells but the header has 2"),
         ("a b c\n1 2 3\n4 5\n", "line 3 .* 2 cells but the header has 3"),
         ('a,b,c\n1,2,"x\n3,4,y\n', "line 2 .* quote"),
-        ('a,b\n1,2\n3,"' + "4" * 200_000, "line 3 .* limit"),
+        ('a,b\n1,2\n3,"' + "4" * 200_000, "line 3 .* quote"),
         ("a,b,b\n1,2,3\n", "2 columns called 'b'"),
         ("Title\na;bb;c\n1;2;3\n", "no column 'b'; it has 'a', 'bb', 'c'. Did you mean 'bb'"),
         ("1,2\n3,4\n", "no column 'a'.* by number"),
         ("a,b\n", "no rows"),
         ("", "empty"),
-        (b"PK\x03\x04\x14\x00\x00\x00\x08\x00", "no text file"),
+        (b"PK\x03\x04\x14\x00\x00\x00\x08\x00", "no text table"),
     ],
     ids=lambda value: repr(value)[:30],
 )
@@ -139,7 +140,7 @@ def test_a_row_that_starts_with_a_spreadsheet_s_missing_mark_is_kept(tmp_path):
 def test_text_stays_text_and_no_column_is_replaced(tmp_path):
     notes = ["=1+1", "@SUM(A1)", "-2+3", "+cmd", "-1.50e-3", "007", "-", "a\rb"]
     table = table_of(tmp_path, "a,=b,prediction\n" + "".join(f'1.10,"{note}",5\n' for note in notes), ["a"])
-    assert write_table(tmp_path / "out.csv", table, {"prediction": np.zeros(8)}) == ["prediction_2"]
+    assert write_table(tmp_path / "out.csv", table, {"prediction": Field(np.zeros(8))}) == ["prediction_2"]
     with (tmp_path / "out.csv").open(newline="") as file:
         header, *rows = csv.reader(file)
     assert header == ["a", "'=b", "prediction", "prediction_2"]

@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from manifold_convres.io._meshes import write_mesh
+from manifold_convres.io._meshes import MeshTable, write_mesh
+from manifold_convres.io._table import Field
 from manifold_convres.manifolds import Mesh
 from manifold_convres.manifolds.mesh._files import MAX_FILE_BYTES
 
@@ -96,7 +97,8 @@ def test_written_meshes_read_back_exactly_and_are_refused_when_cut_short(tmp_pat
     ball, path = trimesh.creation.icosphere(2), tmp_path / f"out{suffix}"
     vertices = np.vstack([[3, 3, 3], ball.vertices]) + 5e6
     fields = {"heat": np.sin(vertices[:, 0]), "label": np.arange(len(vertices), dtype="u1")}
-    write_mesh(path, tmp_path / "source.obj", vertices, ball.faces + 1, fields)
+    table = MeshTable(tmp_path / "source.obj", {}, Mesh(vertices, ball.faces + 1))
+    write_mesh(path, table, {name: Field(values) for name, values in fields.items()})
     mesh = Mesh.load(path)
     assert_array_equal(mesh.vertices, vertices)
     assert_array_equal(mesh.faces, ball.faces + 1)
@@ -112,7 +114,7 @@ def test_a_volume_mesh_gives_its_skin_and_keeps_its_cells(tmp_path):
     pyvista.ImageData(dimensions=(4, 4, 4)).cast_to_unstructured_grid().save(tmp_path / "block.vtu")
     mesh = Mesh.load(tmp_path / "block.vtu")
     assert (mesh.solid, len(mesh.vertices), area(mesh)) == (True, 64, 54)
-    write_mesh(tmp_path / "out.vtk", tmp_path / "block.vtu", mesh.vertices, mesh.faces, {"f": np.ones(64)})
+    write_mesh(tmp_path / "out.vtk", MeshTable(tmp_path / "block.vtu", {}, mesh), {"f": Field(np.ones(64))})
     assert pyvista.read(tmp_path / "out.vtk").volume == pytest.approx(27)
 
 

@@ -1,6 +1,7 @@
 """Pictures show the right values in the right places, on every manifold."""
 
 import base64
+import gzip
 import json
 import sys
 from functools import cache
@@ -13,7 +14,7 @@ import trimesh
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib import pyplot
-from matplotlib.collections import PolyCollection, QuadMesh
+from matplotlib.collections import PathCollection, PolyCollection, QuadMesh
 from matplotlib.figure import Figure
 from matplotlib.quiver import Quiver
 from numpy.testing import assert_allclose
@@ -85,6 +86,10 @@ def only(ax, kind):
     return found
 
 
+def script(page):
+    return gzip.decompress(base64.b64decode(page.split('atob("')[1].partition('"')[0])).decode()
+
+
 def traces(page):
     """Return the traces that a page hands to plotly, with their arrays decoded."""
 
@@ -93,8 +98,9 @@ def traces(page):
             return entry
         return np.frombuffer(base64.b64decode(entry["bdata"]), entry["dtype"])
 
-    start = page.index("[", page.rindex("Plotly.newPlot("))
-    return json.JSONDecoder(object_hook=decode).raw_decode(page, start)[0]
+    code = script(page)
+    start = code.index("[", code.rindex("Plotly.newPlot("))
+    return json.JSONDecoder(object_hook=decode).raw_decode(code, start)[0]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -293,7 +299,7 @@ def test_titles_and_column_names_stay_text(tmp_path):
 def test_the_page_of_a_globe_is_whole_and_holds_the_fit():
     model, X, y = case("globe")
     page = plot.page(model, X, y + 1)
-    assert "src=" not in page[: page.index("plotly.js v")] + page[page.rindex("Plotly.newPlot(") :]
+    assert "src=" not in page and "plotly.js v" in script(page) and len(page) < 5e6
     fitted, _, error = (trace for trace in traces(page) if "intensity" in trace)
     assert [fitted["visible"], error["visible"]] == [True, False]
     assert_allclose(fitted["intensity"], fitted["y"] + 2 * fitted["z"], atol=1e-3)
@@ -356,3 +362,36 @@ def test_missing_values_are_left_blank():
         shown = painted(plot.field(X, values, LonLat(), ax=axes()))[2]
         assert np.isin(shown, y[X[:, 0] >= 0]).all()
         assert len(shown) == pytest.approx(12_800 / 2, rel=0.05)
+
+
+def test_three_angles_are_drawn_as_slices_with_each_value_in_its_place():
+    X = np.random.default_rng(0).uniform(-180, 180, (1500, 3))
+    ax = plot.prediction(fit(Angles(), X, np.sin(np.radians(X)) @ [1, 2, 4], degree=2), ax=axes())
+    x, y, values = painted(ax)
+    third = np.where(y > 225, np.where(x > 225, 0, -90), np.where(x > 225, 180, 90))
+    angles = np.c_[x - 450 * (x > 225), y - 450 * (y > 225), third]
+    assert np.median(np.abs(values - np.sin(np.radians(angles)) @ [1, 2, 4])) < 0.05
+    assert (ax.get_xlabel(), ax.texts[0].get_text()) == ("angle 1", "angle 3: -90°")
+
+
+def test_a_volume_is_drawn_by_its_skin():
+    box, X = trimesh.creation.box(), np.random.default_rng(0).uniform(-0.5, 0.5, (1000, 3))
+    model = fit(Mesh(box.vertices, box.faces, solid=True), X, X[:, 2])
+    _, y, values = painted(plot.prediction(model, view=(0, 0), ax=axes()))
+    assert_allclose(values, y, atol=1e-3)
+    assert {trace["type"] for trace in traces(plot.page(model))} == {"mesh3d"}
+
+
+def test_sparse_samples_are_marked_on_a_map_across_the_date_line():
+    X = np.array([[175.0, 0], [-175, 5], [179, 9]])
+    marks = only(plot.prediction(fit(LonLat(), X, X[:, 1]), ax=axes()), PathCollection).get_offsets()
+    assert_allclose(np.sort(marks[:, 0] % 360), [175, 179, 185])
+    assert np.ptp(marks[:, 0]) == pytest.approx(10)
+
+
+@pytest.mark.parametrize("kind", ["globe", "cloud", "mesh", "rotations"])
+def test_every_wrong_class_is_marked(kind):
+    model, X, _ = case(kind)
+    classifier = ManifoldClassifier(model.manifold, solver="construct", degree=1).fit(X, X[:, 0] > 0)
+    labels = classifier.predict(X) ^ (np.arange(len(X)) < 7)
+    assert len(only(plot.error(classifier, X, labels, ax=axes()), PathCollection).get_offsets()) == 7

@@ -8,7 +8,18 @@ import numpy as np
 
 from .. import ManifoldRegressor
 from .._util import FloatArray, IntArray
-from ..io import DATA_SUFFIXES, XYZ, MeshTable, Table, counted, folded, is_mesh, read_table
+from ..io import (
+    DATA_SUFFIXES,
+    XYZ,
+    GridTable,
+    MeshTable,
+    Table,
+    counted,
+    folded,
+    hemispheres,
+    is_mesh,
+    read_table,
+)
 from ..manifolds import Angles, Geometry, LonLat, Mesh, Product, Quaternions
 from ._outputs import output, picture
 
@@ -79,16 +90,22 @@ def _gradients(cells: FloatArray, k: int) -> FloatArray:
 def _read_samples(options: Namespace) -> _Samples:
     names, weight = _coordinates(options), options.weight or []
     wanted = [*names, *options.target, *weight]
-    table = read_table(options.data, wanted + (options.gradients or []), options.decimal)
+    angular = [] if options.radians else options.lonlat or options.angles or []
+    letters = hemispheres(LonLat() if options.lonlat else Angles(), angular, len(angular))
+    table = read_table(options.data, wanted + (options.gradients or []), options.decimal, letters)
+    if isinstance(table, GridTable) and names:
+        table.require_spanned(names)
     manifold, values, labels = _manifold(options, table), table.numbers(wanted), table.labels(wanted)
     n_coordinates, targets = len(table.labels(names)), table.labels(options.target)
     if not names and isinstance(manifold, Mesh):
-        if len(values) != len(manifold.vertices):
+        own = isinstance(table, MeshTable) and not options.mesh
+        places = table.numbers(XYZ) if own else manifold.vertices
+        if len(values) != len(places):
             raise ValueError(
                 f"{options.data} has {len(values):,} rows but {options.mesh} has "
                 f"{len(manifold.vertices):,} vertices. Give a row for each, or positions with --coords."
             )
-        values, labels, n_coordinates = np.hstack([manifold.vertices, values]), XYZ + labels, 3
+        values, labels, n_coordinates = np.hstack([places, values]), XYZ + labels, 3
     X, y, weights = np.split(values, [n_coordinates, n_coordinates + len(targets)], axis=1)
     rows = np.flatnonzero(~(np.any if options.vector_field else np.all)(np.isnan(y), axis=1))
     if not len(rows):
@@ -156,7 +173,12 @@ def run(options: Namespace) -> None:
             with samples.table.pointing_at(samples.rows):
                 model.fit(samples.X, samples.y, samples.weights, samples.gradients)
             seconds = time.perf_counter() - start
-            model.save(temporary, metadata={"columns": samples.columns, "targets": samples.targets})
+            metadata = {
+                "columns": samples.columns,
+                "targets": samples.targets,
+                "attributes": samples.table.attributes,
+            }
+            model.save(temporary, metadata | {"one_array": len(options.target) == 1})
         _report(model, samples)
         print(f"saved: {options.output} (fitted in {seconds:.1f} s)")
         draw(model, label=", ".join(samples.targets if options.vector_field else samples.targets[:1]))

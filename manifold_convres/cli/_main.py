@@ -36,8 +36,8 @@ def _parser() -> argparse.ArgumentParser:
     demo = commands.add_parser("demo", help="fit the Earth's geoid, compare with SciPy, and save a picture")
     demo.add_argument("-o", "--output", type=Path, default=Path("demo.png"), help="default: demo.png")
 
-    fit = commands.add_parser("fit", help="fit a model to a table or a mesh")
-    fit.add_argument("data", type=Path, metavar="DATA", help="CSV, TSV, NPZ, or a mesh with point data")
+    fit = commands.add_parser("fit", help="fit a model to a table, a grid or a mesh")
+    fit.add_argument("data", type=Path, metavar="DATA", help="a table, NetCDF, or a mesh with data")
     fit.add_argument("--target", type=_names, required=True, metavar="COL,..", help="the values to learn")
     fit.add_argument(
         "-o", "--output", type=Path, required=True, metavar="MODEL", help="the model file to write"
@@ -76,22 +76,25 @@ def _parser() -> argparse.ArgumentParser:
 
     predict = commands.add_parser("predict", help="add a model's values to a table, a mesh or a grid")
     predict.add_argument("model", type=Path, metavar="MODEL")
-    predict.add_argument("points", type=Path, nargs="?", metavar="POINTS", help="CSV, TSV, NPZ or a mesh")
+    predict.add_argument("points", type=Path, nargs="?", metavar="POINTS", help="a table, NetCDF or a mesh")
     predict.add_argument(
         "-o",
         "--output",
         type=Path,
         required=True,
         metavar="OUT",
-        help=".csv .tsv .npz .nc .ply .vtk .vtu .vtp",
+        help=".csv .tsv .npz .parquet .nc .ply .vtk .vtu .vtp",
     )
     predict.add_argument(
         "--columns", type=_names, metavar="A,B,..", help="if they are not named as in the fit"
     )
-    predict.add_argument("--grid", type=float, metavar="STEP", help="a lon/lat grid, in degrees, for POINTS")
     predict.add_argument(
-        "--region", type=float, nargs=4, metavar=("WEST", "EAST", "SOUTH", "NORTH"), help="default: the globe"
+        "--grid", metavar="STEP,..", help="a regular grid for POINTS: 0.5, 100, or 1m of arc"
     )
+    predict.add_argument(
+        "--region", nargs="+", metavar="END", help="low and high for each coordinate: WEST EAST SOUTH NORTH"
+    )
+    predict.add_argument("--mask", action="store_true", help="leave out values far from the samples")
     predict.add_argument("--std", action="store_true", help="add the spread of a new observation")
     predict.add_argument("--interval", action="store_true", help="add the ends of its 95%% interval")
     predict.add_argument("--gradient", action="store_true", help="add the gradient along the manifold")

@@ -14,6 +14,9 @@ _MISSING = {"", "-", "--", "?", ".", "na", "n/a", "#n/a", "<na>", "nan", "-nan",
 _PLAIN = str.maketrans("\u2212\u2013\u00a0\u202f\u2009'\u2019", "--     ")
 _DATE = re.compile(r"\s*(\d{1,4}([-/.])\d\d?\2\d|\d\d? [A-Za-z]{3} \d{4})")
 _DATE_FORMATS = ("ISO8601", "%d %b %Y", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y")
+_NUMBER = r"(\d+(?:[.,]\d+)?)"
+_SECONDS = rf"(?:['\u2019\u2032:\s]+(?:{_NUMBER}['\"\u2019\u201d\u2033]*)?)?"
+_ANGLE = re.compile(rf"([NSEW]?)\s*([+-]?){_NUMBER}(?:[°º:\s]+(?:{_NUMBER}{_SECONDS})?)?\s*([NSEW]?)")
 _GROUP = {".": ",", ",": "."}
 _PATTERNS = {
     mark: re.compile(
@@ -49,6 +52,33 @@ def is_number(cell: str) -> bool:
 def is_date(cell: str) -> bool:
     """Tell whether `cell` starts like a date."""
     return bool(_DATE.match(cell))
+
+
+def is_angle(cell: str) -> bool:
+    """Tell whether `cell` has minutes, a degree sign or a hemisphere."""
+    return bool(_ANGLE.fullmatch(cell.strip().upper().replace("\u2212", "-"))) and not is_number(cell)
+
+
+def degrees(cells: Sequence[str], column: int, letters: str) -> FloatArray:
+    """Read angles such as 12°30'15"W. `letters` are those of the positive and the negative hemisphere."""
+    values = np.full(len(cells), np.nan)
+    for row, cell in enumerate(cells):
+        if cell.strip().lower() in _MISSING:
+            continue
+        if not (found := _ANGLE.fullmatch(cell.strip().upper().replace("\u2212", "-"))):
+            raise CellError(row, column, "is no angle. Write 12.5, 12.5W or 12°30'W.")
+        before, sign, *parts, after = found.groups("0")
+        whole, minutes, seconds = (float(part.replace(",", ".")) for part in parts)
+        if (letter := before + after) and letter not in list(letters):
+            raise CellError(
+                row, column, f"is not {' or '.join(letters) or 'plain'}. Are the columns swapped?"
+            )
+        if max(minutes, seconds) >= 60 or (letter and sign == "-"):
+            raise CellError(row, column, "has a sign beside its letter, or 60 minutes or seconds. Mend it.")
+        values[row] = (whole + minutes / 60 + seconds / 3600) * (
+            -1 if sign == "-" or letter in ("S", "W") else 1
+        )
+    return values
 
 
 def days(cells: Sequence[str], column: int) -> FloatArray:
@@ -87,6 +117,14 @@ def _readings(cells: Sequence[str], column: int) -> dict[str, FloatArray]:
     return readings
 
 
+def _floats(cells: Sequence[str], mark: str) -> FloatArray:
+    import pandas as pd
+
+    text = pd.Series(cells if mark == "." else [cell.replace(",", ".") for cell in cells], dtype=object)
+    missing = text.isin([form for word in _MISSING for form in (word, word.upper(), word.title())])
+    return text.mask(missing, "nan").to_numpy().astype(float)
+
+
 def parse_columns(
     columns: Sequence[Sequence[str]], delimiter: str, mark: str | None
 ) -> tuple[FloatArray, str]:
@@ -101,9 +139,7 @@ def parse_columns(
     plain = mark or ("," if "," in present and delimiter == ";" else ".")
     if present <= {plain}:
         with suppress(ValueError):
-            return np.array(
-                [[float(c.replace(",", ".") or "nan") for c in cells] for cells in columns]
-            ).T, plain
+            return np.array([_floats(cells, plain) for cells in columns]).T, plain
     readings = [_readings(cells, column) for column, cells in enumerate(columns)]
     shown = {only for options in readings if len(options) == 1 for only in options}
     chosen = []

@@ -1,24 +1,76 @@
 """Named columns, from whichever kind of file they came."""
 
 import difflib
+import importlib
 import re
 import unicodedata
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._util import FloatArray, IntArray
 from ..manifolds import MAX_FILE_BYTES, PointError
-from ._meshes import scalar_columns
+
+#: The attributes of a column of dates, once it is numbers.
+DAYS = {"units": "days since 1970-01-01"}
+
+
+class Field(NamedTuple):
+    """A new column."""
+
+    values: np.ndarray
+    attributes: Mapping[str, str] = {}
+    group: str | None = None  # the vector or tensor of which it is a component
 
 
 class MissingColumnError(ValueError):
     """A file lacks a column that was asked for."""
+
+
+def require(module: str, files: str, extra: str) -> Any:
+    """Import an optional reader, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0]
+        raise ImportError(f"{files} need {package}: pip install 'manifold_convres[{extra}]'") from error
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Name the file in whatever a library raises on a damaged one."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise ValueError(f"Cannot read {path} as {kind}: {error}") from error
+
+
+def check_size(path: Path, size: float) -> None:
+    """Refuse a file that unpacks to this many bytes, if that is past the limit."""
+    if size > MAX_FILE_BYTES:
+        raise ValueError(f"{path} unpacks to more than it may: the limit is {MAX_FILE_BYTES // 2**30} GiB.")
+
+
+def check_archive(path: Path, kind: str) -> None:
+    with reading(path, kind), zipfile.ZipFile(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+    check_size(path, size)
+
+
+def scalar_columns(fields: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Split each field of shape (n, k) into columns called ``name_0``, ``name_1`` and so on."""
+    return {
+        name if values.ndim == 1 else f"{name}_{index}": column
+        for name, values in fields.items()
+        for index, column in enumerate(values.reshape(len(values), -1).T)
+    }
 
 
 def counted(count: int, noun: str) -> str:
@@ -56,7 +108,7 @@ def unused_name(name: str, taken: Iterable[str]) -> str:
 
 @dataclass
 class Table:
-    """Arrays that share their first axis: the vertices of a mesh, an NPZ file or a grid.
+    """Arrays that share their first axis: the vertices of a mesh, the nodes of a grid, or typed columns.
 
     Attributes
     ----------
@@ -66,19 +118,28 @@ class Table:
         Columns of shape (n,), or blocks of columns of shape (n, k).
     remarks : tuple of int
         Rows that hold units or totals, and read as empty.
+    elsewhere : tuple of str
+        Further names in the file, for an error to list.
+    attributes : dict
+        The units and long names that are known, by column.
     """
 
     path: Path
     arrays: dict[str, np.ndarray]
     remarks: tuple[int, ...] = field(default=(), kw_only=True)
+    elsewhere: tuple[str, ...] = field(default=(), kw_only=True)
+    attributes: dict[str, dict[str, str]] = field(default_factory=dict, kw_only=True)
 
     def _select(self, name: str) -> dict[str, np.ndarray]:
         """Return the column called `name`, or those of the block called so."""
         known = self.arrays | scalar_columns(
             {key: a for key, a in self.arrays.items() if a.ndim == 2 and a.size}
         )
-        name = list(known)[find_column(name, list(known), self.path)]
+        options = [*known, *(other for other in self.elsewhere if folded(other) != folded(name))]
+        name = options[find_column(name, options, self.path)]
         values = known[name]
+        if values.dtype.kind == "M":
+            values, self.attributes[name] = (values - np.datetime64(0, "s")) / np.timedelta64(1, "D"), DAYS
         if values.dtype.kind not in "biuf" or values.ndim not in (1, 2) or not values.size:
             raise ValueError(
                 f"{name!r} in {self.path} is no column of numbers: {values.dtype} {values.shape}."
@@ -99,6 +160,10 @@ class Table:
                 )
         return np.stack([c for name in names for c in self._select(name).values()], axis=1, dtype=float)
 
+    def typed(self) -> dict[str, np.ndarray]:
+        """Return the columns as arrays."""
+        return self.arrays
+
     def where(self, row: int) -> str:
         """Say where a row is in the file."""
         return f"at index {row} of {self.path}"
@@ -115,17 +180,9 @@ class Table:
 
 def read_npz(path: Path) -> Table:
     """Read the arrays of an NPZ file. Nothing in it is ever run."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-        if size > MAX_FILE_BYTES:
-            raise ValueError(
-                f"it unpacks to {size / 2**30:.1f} GiB; the limit is {MAX_FILE_BYTES // 2**30} GiB"
-            )
-        with np.load(path, allow_pickle=False) as archive:
-            return Table(path, {name: np.asarray(archive[name]) for name in archive})
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(f"Cannot read {path} as an NPZ file of plain arrays: {error}") from error
+    check_archive(path, kind := "an NPZ file of plain arrays")
+    with reading(path, kind), np.load(path, allow_pickle=False) as archive:
+        return Table(path, {name: np.asarray(archive[name]) for name in archive})
 
 
 def write_npz(path: Path, arrays: Mapping[str, np.ndarray]) -> None:

@@ -1,9 +1,9 @@
 """Tables of text. The wanted column names find the header and the delimiter, so neither is guessed."""
 
 import csv
+import io
 import re
-from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice, product
 from pathlib import Path
@@ -13,8 +13,8 @@ import numpy as np
 from charset_normalizer import from_bytes
 
 from .._util import FloatArray
-from ._numbers import CellError, days, is_date, is_number, parse_columns
-from ._table import MissingColumnError, Table, find_column, folded, unused_name
+from ._numbers import CellError, days, degrees, is_angle, is_date, is_number, parse_columns
+from ._table import DAYS, MissingColumnError, Table, find_column, folded, unused_name
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 _HEADER_LINES = 1000
@@ -24,7 +24,15 @@ _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 # What a spreadsheet would run as a formula: a leading operator, unless only a number follows.
 _FORMULA = re.compile(r"\s*(?:[=@]|[+-](?![\d\s.,eE]*$|[\d.,]+[eE][+-]\d+$|-$|(?i:inf|nan)$))")
 
-Row = tuple[str, ...]
+_UNCLOSED = "it opens a quote that swallows the rows below. Close the quote"
+# NumPy, CloudCompare, GSTools and PLUMED write the header as a comment.
+_COMMENTED = re.compile(r"#! FIELDS |# +|#(?=\w)|//")
+# Lines that are surely no rows: comments, code fences, and GMT's segment headers.
+_COMMENT = re.compile(r"[#>`](?<![^\r\n].)(?:[ !`][^\r\n]*|(?=[\r\n]))")
+# How other formats start: binary ones, JSON, XML, and ESRI's and Surfer's grids.
+_OTHER = re.compile(
+    r'(?s).{0,999}(\0\0\0|[\1-\6\16-\31])|\s*(\[?\s*\{\s*"|<[?!a-zA-Z]+[\s>]*\w.*>|(?i:ncols)\s+\d|DSAA\s)'
+)
 
 
 class Style(NamedTuple):
@@ -35,20 +43,31 @@ class Style(NamedTuple):
     encoding: str = "utf-8"
 
 
-def _reader(lines: Iterable[str], delimiter: str) -> Any:
-    if delimiter == " ":
-        lines = (line.strip().replace("\t", " ") for line in lines)
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+def decode(path: Path, content: bytes) -> tuple[str, str]:
+    """Return the text of a table, and its encoding."""
+    # With no chunk of text to judge, the first encoding that fits wins. By its looks, a valid UTF-8 header
+    # with a Greek letter would pass for Windows-1252.
+    found = from_bytes(content, steps=1, chunk_size=0, cp_isolation=_ENCODINGS).best()
+    if found is None or _OTHER.match(text := str(found), endpos=2000):
+        raise ValueError(
+            f"{path} is no text table, and its format is not read. Use CSV, Parquet, xlsx or NetCDF."
+        )
+    return text, "utf-8-sig" if found.bom and found.encoding == "utf_8" else found.encoding
 
 
 def _rows_from(lines: list[str], delimiter: str) -> Iterator[list[str]]:
-    """Yield the rows of `lines`. NumPy and CloudCompare write the first, the header, as a comment."""
+    """Yield the rows of a few `lines`, of which the first may be the header."""
+    if mark := _COMMENTED.match(lines[0]):
+        header = lines[0][mark.end() :]
+        lines = [header.replace(", ", " ") if delimiter == " " else header, *lines[1:]]
+    if delimiter == " ":
+        lines = [line.strip().replace("\t", " ") for line in lines]
     with suppress(csv.Error):
-        yield from _reader([re.sub(r"^(# +|#(?=\w)|//)", "", lines[0]), *lines[1:]], delimiter)
+        yield from csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
 def _is_value(cell: str) -> bool:
-    return is_number(cell) or is_date(cell)
+    return is_number(cell) or is_date(cell) or is_angle(cell)
 
 
 def _holds_data(row: list[str], columns: list[int]) -> bool:
@@ -83,33 +102,11 @@ def _find_header(lines: list[str], wanted: Sequence[str]) -> tuple[int, str, lis
     return header
 
 
-def _encoding(path: Path) -> str:
-    # With no chunk of text to judge, the first encoding that fits wins. By its looks, a valid UTF-8 header
-    # with a Greek letter would pass for Windows-1252.
-    found = from_bytes(path.read_bytes(), steps=1, chunk_size=0, cp_isolation=_ENCODINGS).best()
-    if found is None or "\0\0\0" in str(found)[:1000]:
-        raise ValueError(f"{path} is no text file. Save the table as CSV or TSV in UTF-8, or as NPZ.")
-    return "utf-8-sig" if found.bom and found.encoding == "utf_8" else found.encoding
-
-
-def _is_comment(row: list[str], width: int) -> bool:
-    """Tell a comment from a full row that starts with a label such as #7, or with #N/A."""
-    return row[0].startswith(("#", "```")) and (len(row) != width or row[0][:2].strip() == "#")
-
-
-def _to_width(row: list[str], width: int, delimiter: str) -> Row:
-    """Add or drop empty cells at the end. Between blanks, there is no telling which cell is missing."""
-    if "".join(row[width:]).strip() or delimiter == " ":
-        remedy = "Write NaN in empty cells" if len(row) < width else "Quote cells that hold the delimiter"
-        raise csv.Error(f"it has {len(row)} cells but the header has {width}. {remedy}")
-    return tuple((row + [""] * width)[:width])
-
-
-def _remarks(rows: list[Row], used: list[int]) -> tuple[int, ...]:
+def _remarks(cells: np.ndarray, used: list[int]) -> tuple[int, ...]:
     """Find units under the header and totals at the foot, which are part of the table but are no points."""
-    found = [0] if rows[1:] and not any(_is_value(rows[0][i]) for i in used) else []
-    for index in range(len(rows) - 1, 0, -1):
-        if not _SUMMARY.fullmatch(next(filter(None, map(str.strip, rows[index])))):
+    found = [0] if len(cells) > 1 and not any(map(_is_value, cells[0, used])) else []
+    for index in range(len(cells) - 1, 0, -1):
+        if not _SUMMARY.fullmatch(next(filter(None, map(str.strip, cells[index])))):
             break
         found.append(index)
     return tuple(found)
@@ -121,56 +118,96 @@ class TextTable(Table):
     Parameters
     ----------
     path : Path
-        The file.
+    text, encoding : str
     wanted : sequence of str
         Names that the header must have, or else numbers of columns, counted from one.
     decimal : {".", ","} or None
         The decimal mark, for cells that fit both.
+    hemispheres : mapping
+        The columns that are in degrees, each with the letters that it may have.
     """
 
-    def __init__(self, path: Path, wanted: Sequence[str], decimal: str | None) -> None:
-        self.path, self._decimal, encoding = path, decimal, _encoding(path)
-        with path.open(encoding=encoding, newline="") as file:
-            start, delimiter, self.names = _find_header(list(islice(file, _HEADER_LINES)), wanted)
-            self.style, numbered = Style(delimiter, ".", encoding), all(name.isdecimal() for name in wanted)
-            self._by_number = numbered and not set(wanted) <= set(self.names)
-            if not any(self.names):
-                if not numbered:
-                    raise MissingColumnError(
-                        f"{path} has no header, so no column {wanted[0]!r}. Add one, or go by number."
-                    )
-                self.names = [str(i + 1) for i in range(len(self.names))]
-            used = [self._position(name) for name in wanted]
-            file.seek(0)
-            rows = self._read_rows(islice(file, start, None), start, used)
-        if not rows:
+    def __init__(
+        self,
+        path: Path,
+        text: str,
+        encoding: str,
+        wanted: Sequence[str],
+        decimal: str | None,
+        hemispheres: Mapping[str, str],
+    ) -> None:
+        self.path, self._decimal, self._hemispheres, self.attributes = path, decimal, hemispheres, {}
+        top = list(islice(io.StringIO(text[: 2**24], newline=""), _HEADER_LINES))
+        self._start, delimiter, self.names = _find_header(top, wanted)
+        self.style, numbered = Style(delimiter, ".", encoding), all(name.isdecimal() for name in wanted)
+        self._by_number = numbered and not set(wanted) <= set(self.names)
+        if not any(self.names):
+            if not numbered:
+                raise MissingColumnError(
+                    f"{path} has no header, so no column {wanted[0]!r}. Add one, or go by number."
+                )
+            self.names = [str(i + 1) for i in range(len(self.names))]
+        used = [self._position(name) for name in wanted]
+        cells = self._read_cells(_COMMENT.sub("", text[sum(map(len, top[: self._start])) :]), used)
+        if not len(cells):
             raise ValueError(f"{path} has a header but no rows.")
-        self.columns = [[row[i] for row in rows] for i in range(len(self.names))]
-        self.remarks = _remarks(rows, used)
+        self.columns, self.remarks = [column.tolist() for column in cells.T], _remarks(cells, used)
 
     def _position(self, name: str) -> int:
         if self._by_number and 0 < int(name) <= len(self.names):
             return int(name) - 1
         return find_column(name, self.names, self.path)
 
-    def _read_rows(self, lines: Iterable[str], start: int, used: list[int]) -> list[Row]:
+    def _read_cells(self, body: str, used: list[int]) -> np.ndarray:
         """Return the rows that are neither blank nor comments, and note the line on which each starts."""
-        delimiter, width = self.style.delimiter, len(self.names)
-        reader, rows, line = _reader(lines, delimiter), [], start + 1
-        self._lines = array("q")
+        import pandas as pd
+
+        delimiter, width, lines = self.style.delimiter, len(self.names), body.splitlines() or [""]
+        counts = (
+            [len(line.split()) - 1 for line in lines]
+            if delimiter == " "
+            else [line.count(delimiter) for line in lines]
+        )
+        if (most := max(width, 1 + max(counts))) > 2 * width + 100:
+            raise self._unreadable(int(np.argmax(counts)), f"it has {most} cells but the header has {width}")
         try:
-            for row in reader:
-                if start + reader.line_num > line:
-                    inside = [text.split(delimiter) for cell in row for text in cell.splitlines()[1:]]
-                    if any(_holds_data(cells, used) for cells in inside):
-                        raise csv.Error("it opens a quote that swallows the rows below. Close the quote")
-                if "".join(row).strip() and not _is_comment(row, width):
-                    rows.append(tuple(row) if len(row) == width else _to_width(row, width, delimiter))
-                    self._lines.append(line)
-                line = start + reader.line_num + 1
-        except csv.Error as error:
-            raise ValueError(f"Cannot read line {line} of {self.path}: {error}.") from error
-        return rows
+            cells = pd.read_csv(
+                io.StringIO(delimiter.join("." * most) + "\n" + body), sep=delimiter.replace(" ", r"\s+"),
+                header=None, dtype=object, na_filter=False, skip_blank_lines=False, skipinitialspace=True,
+            ).to_numpy()[1:]  # fmt: skip
+        except pd.errors.ParserError as error:
+            if opened := re.search(r"string starting at row (\d+)", str(error)):
+                raise self._unreadable(int(opened[1]) - 1, _UNCLOSED) from error
+            raise ValueError(f"Cannot read {self.path}: {error}") from error
+        starts = [0]
+        for own in cells if len(cells) < len(lines) else []:  # some cell has line breaks
+            inside = [text.split(delimiter) for cell in own for text in cell.splitlines()[1:]]
+            if any(_holds_data(swallowed, used) for swallowed in inside):
+                raise self._unreadable(starts[-1], _UNCLOSED)
+            starts.append(starts[-1] + 1 + len(inside))
+        self._lines: Any = np.array(starts[:-1] or range(len(cells)))
+        # Between blanks, there is no telling which cell of a short row is missing.
+        ragged = (cells[:, width:] != "").any(axis=1) | (delimiter == " ") & (cells[:, width - 1] == "")
+        kept, firsts = np.ones(len(cells), bool), cells[:, 0].astype("U1")
+        for row in np.flatnonzero(ragged | np.isin(firsts, ["", "\t", "#", ">"])):
+            own = cells[row]
+            comment = firsts[row] in ("#", ">") and (
+                ragged[row] or own[0][1:2] == " " or not any(map(_is_value, own[used]))
+            )
+            kept[row] = "".join(own).strip() and not comment
+            if kept[row] and ragged[row] and (delimiter == " " or "".join(own[width:]).strip()):
+                count = 1 + np.flatnonzero(own != "")[-1]
+                remedy = (
+                    "Write NaN in empty cells" if count < width else "Quote cells that hold the delimiter"
+                )
+                raise self._unreadable(
+                    self._lines[row], f"it has {count} cells but the header has {width}. {remedy}"
+                )
+        self._lines = self._lines[kept]
+        return cells[kept, :width]
+
+    def _unreadable(self, line: int, reason: str) -> ValueError:
+        return ValueError(f"Cannot read line {self._start + 1 + line} of {self.path}: {reason}.")
 
     def _without_remarks(self, position: int) -> list[str]:
         cells = self.columns[position].copy()
@@ -184,19 +221,24 @@ class TextTable(Table):
     def numbers(self, names: Sequence[str]) -> FloatArray:
         columns = [self._without_remarks(self._position(name)) for name in names]
         try:
-            dates = {i: days(cells, i) for i, cells in enumerate(columns) if any(map(is_date, cells[:100]))}
-            plain = [[""] * len(cells) if i in dates else cells for i, cells in enumerate(columns)]
+            special = {}
+            for i, (name, cells) in enumerate(zip(names, columns, strict=True)):
+                if any(map(is_date, some := [*cells[:100], *cells[:: 1 + len(cells) // 100]])):
+                    special[i], self.attributes[self.labels(names)[i]] = days(cells, i), DAYS
+                elif name in self._hemispheres and any(map(is_angle, some)):
+                    special[i] = degrees(cells, i, self._hemispheres[name])
+            plain = [[""] * len(cells) if i in special else cells for i, cells in enumerate(columns)]
             values, decimal = parse_columns(plain, self.style.delimiter, self._decimal)
         except CellError as error:
             cell, label = columns[error.column][error.row][:40], self.labels(names)[error.column]
             raise ValueError(f"{cell!r} in column {label!r}, {self.where(error.row)}, {error}") from error
         self.style = self.style._replace(decimal=decimal)
-        for i, column in dates.items():
+        for i, column in special.items():
             values[:, i] = column
         return values
 
     def where(self, row: int) -> str:
-        return f"on line {self._lines[row]} of {self.path}"
+        return f"on line {self._start + 1 + self._lines[row]} of {self.path}"
 
     def typed(self) -> dict[str, np.ndarray]:
         """Return the columns as arrays: numbers where nothing is lost by that, and otherwise text."""

@@ -10,12 +10,14 @@ from sklearn.utils import check_array
 
 from .._util import FloatArray
 from ..estimators import refuse_masked
-from ..manifolds import Mesh, as_geometry
-from ._flat import Line
+from ..manifolds import as_geometry
+from ._flat import Line, Sheet
 from ._quantities import Quantity, errors, nearest_values, predicted, uncertainty
 from ._solid import Cloud, Direction, MeshView
-from ._subject import Subject, call, check_output, require_regressor
+from ._subject import Subject, call, check_output, require_regressor, skin_of
 from ._view import View, plain
+
+_MARKED = 1000  # the most samples that leave a map legible
 
 
 def prediction(
@@ -28,6 +30,8 @@ def prediction(
     **style: Any,
 ) -> Axes:
     """Draw the fitted function. Where `in_support` is false, the manifold is left grey.
+
+    On a map, up to 1,000 samples are marked.
 
     Parameters
     ----------
@@ -45,7 +49,7 @@ def prediction(
         `title`; `label` for the colour bar; ``colorbar=False``; and `cmap`, `vmin`, `vmax` or `norm`.
     """
     canvas = Subject.of(model, X).view(view, ax)
-    return show(canvas, predicted(model, canvas.points, output), **style)
+    return _with_samples(canvas, model, predicted(model, canvas.points, output), style)
 
 
 def spread(
@@ -59,7 +63,7 @@ def spread(
 ) -> Axes:
     """Draw the standard deviation of a new observation. The parameters are as in `prediction`."""
     canvas = Subject.of(model, X).view(view, ax)
-    return show(canvas, uncertainty(model, canvas.points, output), **style)
+    return _with_samples(canvas, model, uncertainty(model, canvas.points, output), style)
 
 
 def error(
@@ -74,7 +78,12 @@ def error(
 ) -> Axes:
     """Draw prediction minus `y` at the points `X`, best held out from the fit. See `prediction`."""
     subject = Subject.of(model, X, y)
-    return _show_samples(subject, errors(model, subject.X, y, output), view, ax, style)
+    canvas, quantity = subject.view(view, ax), errors(model, subject.X, y, output)
+    _show_samples(subject, quantity, canvas, style)
+    if quantity.classes and quantity.values.any() and not isinstance(canvas, Line):
+        # A few wrong points would hide behind, or between, the many right ones.
+        canvas.mark(subject.X[quantity.values > 0], marker="x", color="darkred", s=16, linewidths=1)
+    return canvas.ax
 
 
 def field(
@@ -100,9 +109,10 @@ def field(
             f"X has {len(X)} rows but values has shape {values.shape}. Give one column to match."
         )
     # A mesh's candidates would be lifted, which is slow and of no use here.
-    if not (isinstance(geometry, Mesh) and len(geometry.faces)):
+    if not (skin := skin_of(geometry)):
         geometry = geometry.candidates(X)[0]
-    return _show_samples(Subject(geometry, X, names), Quantity("", values.ravel()), view, ax, style)
+    subject = Subject(geometry, X, names, skin)
+    return _show_samples(subject, Quantity("", values.ravel()), subject.view(view, ax), style)
 
 
 def gradient(
@@ -163,10 +173,16 @@ def _quiver(ax: Axes, starts: FloatArray, vectors: FloatArray, across: int) -> N
     )  # fmt: skip
 
 
-def _show_samples(
-    subject: Subject, quantity: Quantity, view: Direction | None, ax: Axes | None, style: dict[str, Any]
-) -> Axes:
-    canvas, X, values = subject.view(view, ax), subject.X, quantity.values
+def _with_samples(canvas: View, model: Any, quantity: Quantity, style: dict[str, Any]) -> Axes:
+    show(canvas, quantity, **style)
+    if isinstance(canvas, Sheet) and len(model._fitted.sites) <= _MARKED:
+        size = min(9, 2000 / len(model._fitted.sites))
+        canvas.mark(Subject.of(model).X, s=size, color="black", edgecolors="white", linewidths=size / 20)
+    return canvas.ax
+
+
+def _show_samples(subject: Subject, quantity: Quantity, canvas: View, style: dict[str, Any]) -> Axes:
+    X, values = subject.X, quantity.values
     if isinstance(canvas, Line):
         canvas.scatter(X, values)
         return _name(canvas.ax, quantity, style.get("title"), style.get("label", ""))

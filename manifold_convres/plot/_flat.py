@@ -62,7 +62,7 @@ class Sheet(View):
         x, y = np.linspace(west, east, W + 1), np.linspace(south, north, H + 1)
         self.points = geometry.from_degrees(grid((x[1:] + x[:-1]) / 2, (y[1:] + y[:-1]) / 2))
         self.pixels = np.arange(W * H).reshape(H, W)
-        self._x, self._y = self._on_axes(x), self._on_axes(y)
+        self._x, self._y, self._corner = self._on_axes(x), self._on_axes(y), np.array([west, south])
 
         self.ax.set_facecolor(BLANK)
         if self._projected:
@@ -101,6 +101,11 @@ class Sheet(View):
         if self._sphere:
             vectors = np.c_[vectors[:, 0] / np.cos(np.radians(degrees[:, 1])), vectors[:, 1]]
         return self._on_axes(degrees), vectors
+
+    def mark(self, X: FloatArray, **style: Any) -> None:
+        x, y = (self.geometry.in_degrees(X) - self._corner).T % 360 + self._corner[:, None]
+        inside = (self._on_axes(x) <= self._x[-1]) & (self._on_axes(y) <= self._y[-1])
+        self.ax.scatter(self._on_axes(x[inside]), self._on_axes(y[inside]), **style)
 
 
 class Line(View):

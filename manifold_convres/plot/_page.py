@@ -1,6 +1,9 @@
 """A page on which the fit can be turned and zoomed. It needs no network."""
 
+import base64
+import gzip
 import html
+import json
 from typing import Any
 
 import numpy as np
@@ -8,7 +11,7 @@ from matplotlib.colors import to_hex
 from sklearn.base import is_classifier
 
 from .._util import FloatArray, IntArray
-from ..manifolds import Angles, LonLat, Mesh
+from ..manifolds import Angles, LonLat
 from ._fields import colours_of
 from ._flat import grid, region_of
 from ._quantities import Quantity, errors, nearest_values, predicted, uncertainty
@@ -16,12 +19,13 @@ from ._solid import leading_axes
 from ._subject import Subject
 from ._view import BLANK, thinning
 
-_NODES = 40_000
+_NODES = 20_000
 _LIGHTING = {"ambient": 0.8, "diffuse": 0.3, "specular": 0, "facenormalsepsilon": 0}
 _MAX_FACES = 1_000_000
 # The buttons are listed, since plotly's own set may offer to upload the figure.
 _CONFIG = {
     "displaylogo": False,
+    "responsive": True,
     "modeBarButtons": [["toImage", "pan3d", "orbitRotation", "resetCameraLastSave3d"]],
 }
 _PAGE = """<!DOCTYPE html>
@@ -36,7 +40,13 @@ h1 {{ margin: 0.6em 1em 0; font-size: 1.2em; overflow-wrap: anywhere; }}
 main {{ flex: 1; min-height: 0; }}
 </style>
 </head>
-<body><h1>{title}</h1><main>{figure}</main></body>
+<body><h1>{title}</h1><main id="figure"></main>
+<script>
+const packed = Uint8Array.from(atob("{packed}"), letter => letter.charCodeAt(0));
+new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"))).text()
+  .then(text => document.body.append(Object.assign(document.createElement("script"), {{text}})));
+</script>
+</body>
 </html>
 """
 
@@ -106,17 +116,20 @@ def page(
             | {"x": 0.01, "xanchor": "left", "y": 1, "yanchor": "bottom"}
         ],
     )
-    body = figure.to_html(full_html=False, include_plotlyjs=True, div_id="figure", config=_CONFIG)
-    return _PAGE.format(title=html.escape(title or label or "Fitted function"), figure=body)
+    from plotly.offline import get_plotlyjs
+
+    drawing = f"Plotly.newPlot('figure', {{...{figure.to_json()}, config: {json.dumps(_CONFIG)}}})"
+    packed = base64.b64encode(gzip.compress(f"{get_plotlyjs()};\n{drawing}".encode(), 6, mtime=0)).decode()
+    return _PAGE.format(title=html.escape(title or label or "Fitted function"), packed=packed)
 
 
 def _shape(subject: Subject, stride: int) -> tuple[FloatArray, FloatArray, IntArray | None]:
     """Return points in the user's coordinates, their places in space, and any triangles between them."""
     geometry, X = subject.geometry, subject.X
-    if isinstance(geometry, Mesh):
+    if subject.skin:
         from trimesh.remesh import subdivide
 
-        vertices, faces = geometry.vertices, geometry.faces
+        vertices, faces = subject.skin.vertices, subject.skin.faces
         if len(faces) > _MAX_FACES:
             raise ValueError(
                 f"The mesh has {len(faces):,} faces, and a page holds {_MAX_FACES:,}. Draw a still picture."
@@ -192,8 +205,10 @@ def _traces(
             trace = {"type": "scatter3d", "mode": "markers", "marker": paint | {"size": size}}
         else:
             rows, corners = np.unique(faces[part], return_inverse=True)
-            trace = colouring | {"intensity": values[rows]} if coloured else {"color": to_hex(BLANK)}
-            trace |= dict(zip("ijk", corners.reshape(-1, 3).T, strict=True))
+            trace = colouring | {"intensity": hovered[rows, 0]} if coloured else {"color": to_hex(BLANK)}
+            trace |= dict(
+                zip("ijk", corners.reshape(-1, 3).T.astype(np.min_scalar_type(len(rows))), strict=True)
+            )
             # Smooth shading would need the faces to be wound the same way.
             trace |= {"type": "mesh3d", "flatshading": True, "lighting": _LIGHTING}
         trace |= dict(zip("xyz", positions[rows].T, strict=True))

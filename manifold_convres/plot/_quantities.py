@@ -50,7 +50,7 @@ def errors(model: Any, X: FloatArray, y: Any, output: int | None) -> Quantity:
         if len(y := column_or_1d(y)) != len(X):
             raise ValueError(f"X has {len(X)} rows but y has {len(y)}. They must match.")
         wrong = guess != y
-        return _categories(f"Errors ({wrong.mean():.2%})", wrong, ("right", "wrong"), "coolwarm")
+        return _categories(f"Errors ({wrong.mean():.2%})", wrong, ("right", "wrong"), "OrRd")
     guess, y = guess.reshape(len(X), -1), check_targets(y, len(X)).reshape(len(X), -1)
     if guess.shape != y.shape:
         raise ValueError(f"y has {y.shape[1]} columns, but the model has {guess.shape[1]} outputs.")

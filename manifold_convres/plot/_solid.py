@@ -83,6 +83,14 @@ class Solid(View):
     def arrows(self, rows: IntArray, vectors: FloatArray) -> tuple[FloatArray, FloatArray]:
         return self._screen[rows, :2], vectors @ self.camera[:, :2]
 
+    def mark(self, X: FloatArray, **style: Any) -> None:
+        """Mark the points, faintly where they lie well behind what is seen."""
+        screen = self.geometry.embed(X)[:, : len(self.camera)] @ self.camera
+        front = self._screen[KDTree(self._screen[:, :2]).query(screen[:, :2])[1], 2]
+        hidden = front - screen[:, 2] > 0.1 * (self._extent[1] - self._extent[0])
+        style["alpha"] = np.where(hidden, 0.3, 1.0)
+        self.ax.scatter(screen[:, 0], screen[:, 1], **style)
+
 
 class MeshView(Solid):
     """A mesh, of which each pixel shows its own point."""

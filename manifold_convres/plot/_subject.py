@@ -12,8 +12,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._util import FloatArray
 from ..estimators import Atlas, check_points
-from ..manifolds import Angles, Geometry, LonLat, Mesh
+from ..manifolds import Angles, Geometry, LonLat, Mesh, as_geometry
 from ._flat import Line, Sheet
+from ._slices import Slices, has_slices
 from ._solid import Cloud, Direction, MeshView
 from ._view import View
 
@@ -25,6 +26,7 @@ class Subject:
     geometry: Geometry
     X: FloatArray
     columns: tuple[str, ...] = ()
+    skin: Mesh | None = None  # the surface to draw: that of a mesh, or of a solid with samples inside
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -51,7 +53,7 @@ class Subject:
             X = known if (rows := geometry.coordinates(known)) is None else rows
         else:
             X = check_points(model, geometry, X, reset=False)
-        return cls(geometry, X, tuple(getattr(model, "feature_names_in_", ())))
+        return cls(geometry, X, tuple(getattr(model, "feature_names_in_", ())), skin_of(model.manifold))
 
     def view(self, direction: Direction | None, ax: Axes | None) -> View:
         geometry, D = self.geometry, self.X.shape[1]
@@ -59,9 +61,17 @@ class Subject:
             return Line(geometry, self.X, self.names, ax)
         if isinstance(geometry, LonLat | Angles) and D == 2:
             return Sheet(geometry, self.X, self.names, ax)
-        if isinstance(geometry, Mesh):
-            return MeshView(geometry, direction, ax)
+        if has_slices(geometry):
+            return Slices(geometry, self.names, ax)
+        if self.skin:
+            return MeshView(self.skin, direction, ax)
         return Cloud(geometry, self.X, direction, ax)
+
+
+def skin_of(manifold: Any) -> Mesh | None:
+    """Return the manifold as a mesh, if it has faces."""
+    geometry = as_geometry(manifold)
+    return geometry if isinstance(geometry, Mesh) and len(geometry.faces) else None
 
 
 def atlas_of(model: Any) -> Atlas:

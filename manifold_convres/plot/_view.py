@@ -46,6 +46,10 @@ class View:
         """Return where `points[rows]` are on the axes, and their tangent `vectors` as seen there."""
         raise NotImplementedError
 
+    def mark(self, X: FloatArray, **style: Any) -> None:
+        """Put a marker at each of the user's points, in this style of `Axes.scatter`."""
+        raise NotImplementedError
+
     def image(self, values: FloatArray) -> FloatArray:
         """Spread values at `points` over the pixels, with NaN in the background."""
         return np.concatenate([values, np.full((1, *values.shape[1:]), np.nan)])[self.pixels]

@@ -1,6 +1,13 @@
 """A triangle mesh as the manifold."""
 
-from ._files import MAX_FILE_BYTES, MESH_SUFFIXES, VTK_SUFFIXES, import_pyvista, require_readable
+from ._files import (
+    MAX_FILE_BYTES,
+    MESH_SUFFIXES,
+    VTK_SUFFIXES,
+    from_pyvista,
+    import_pyvista,
+    require_readable,
+)
 from ._mesh import NEAR, ON, Mesh
 from ._ply import PLY_TYPES
 
@@ -12,6 +19,7 @@ __all__ = [
     "PLY_TYPES",
     "VTK_SUFFIXES",
     "Mesh",
+    "from_pyvista",
     "import_pyvista",
     "require_readable",
 ]

@@ -29,6 +29,8 @@ class MeshArrays(NamedTuple):
     faces: Any
     point_data: Mapping[str, np.ndarray] = {}
     solid: bool = False
+    cell_centers: Any = ()
+    cell_data: Mapping[str, np.ndarray] = {}
 
 
 def require_readable(path: Path) -> None:
@@ -61,7 +63,12 @@ def _read_ply(path: Path) -> MeshArrays:
     values = {name: c for name, c in elements["vertex"].items() if isinstance(c, np.ndarray) and c.ndim == 1}
     face = elements.get("face", {"vertex_indices": ()})
     faces = face["vertex_index" if "vertex_index" in face else "vertex_indices"]
-    return MeshArrays(np.column_stack([values.pop(axis) for axis in "xyz"]), faces, values)
+    vertices = np.column_stack([values.pop(axis) for axis in "xyz"])
+    on_faces = {
+        name: c for name, c in face.items() if c is not faces and isinstance(c, np.ndarray) and c.ndim == 1
+    }
+    centers = [vertices[np.array(corners)].mean(axis=0, dtype=float) for corners in faces] if on_faces else ()
+    return MeshArrays(vertices, faces, values, False, centers, on_faces)
 
 
 def _read_obj(path: Path) -> MeshArrays:
@@ -151,14 +158,23 @@ def _read_vtk(path: Path) -> MeshArrays:
         data = pyvista.read(path)
     if caught.events or not data.n_points:
         raise ValueError(caught.events[0].alert if caught.events else "it has no vertices")
-    values = {name: np.array(column) for name, column in data.point_data.items()}
+    return from_pyvista(data)
+
+
+def from_pyvista(data: Any) -> MeshArrays:
+    """Return the arrays of a PyVista data set, which is left as it is."""
+    values, on_cells = (
+        {name: np.array(a) for name, a in own.items()} for own in (data.point_data, data.cell_data)
+    )
+    data = data.copy(deep=False)
     # VTK's own record of a skin's points is wrong for quadratic cells.
     data.clear_data()
+    centers = data.cell_centers().points if on_cells else ()
     data.point_data["vertex"] = np.arange(data.n_points)
     # Corner nodes alone would cut through curved cells, so these are split at their middle nodes.
     skin = data.extract_surface(pass_pointid=False, algorithm="dataset_surface").triangulate()
     faces = np.asarray(skin.point_data["vertex"])[skin.regular_faces] if skin.faces.size else ()
-    return MeshArrays(data.points, faces, values, data.max_cell_dimensionality == 3)
+    return MeshArrays(data.points, faces, values, data.max_cell_dimensionality == 3, centers, on_cells)
 
 
 _READERS = {".ply": _read_ply, ".obj": _read_obj, ".off": _read_off}

@@ -51,6 +51,9 @@ class Mesh(Geometry):
         Values at the vertices. They are kept for you, and not stored in a model file.
     solid : bool
         Whether the faces bound a volume mesh. If so, samples inside it are fitted as a cloud in space.
+    cell_centers : array of shape (cells, 3), optional
+    cell_data : mapping of str to array of shape (cells,) or (cells, k), optional
+        The cells of a file, before they were split into triangles, and their values. Kept as `point_data` is.
     """
 
     dim, n_columns = 2, 3
@@ -62,6 +65,8 @@ class Mesh(Geometry):
         faces: ArrayLike,
         point_data: Mapping[str, ArrayLike] | None = None,
         solid: bool = False,
+        cell_centers: ArrayLike = (),
+        cell_data: Mapping[str, ArrayLike] | None = None,
     ) -> None:
         self.vertices: FloatArray = np.array(vertices, dtype=np.float64)
         if self.vertices.ndim != 2 or self.vertices.shape[1] != 3 or not len(self.vertices):
@@ -75,14 +80,15 @@ class Mesh(Geometry):
                 raise ValueError(
                     f"{name!r} has shape {values.shape}, but there are {len(self.vertices)} vertices."
                 )
-        self.solid = solid
+        self.solid, self.cell_centers = solid, np.array(cell_centers, dtype=np.float64).reshape(-1, 3)
+        self.cell_data = {name: np.asarray(values) for name, values in (cell_data or {}).items()}
         # What is derived from these is cached, and would go stale if they changed.
         self.vertices.flags.writeable = self.faces.flags.writeable = False
         self._coordinates = self.vertices
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Mesh":
-        """Read a PLY, OBJ, OFF, STL, GLB, VTK, VTU or VTP file, keeping its vertex order and point data."""
+        """Read a PLY, OBJ, OFF, STL, GLB, VTK, VTU or VTP file, keeping its vertex order and its data."""
         return cls(*read_mesh(path))
 
     @cached_property
@@ -99,7 +105,7 @@ class Mesh(Geometry):
         """Return a view of this mesh that embeds each vertex at its row of `coordinates`."""
         other = object.__new__(Mesh)
         vars(other).update(
-            self.__getstate__(), _surface=self._surface, _coordinates=coordinates, point_data={}
+            self.__getstate__(), _surface=self._surface, _coordinates=coordinates, point_data={}, cell_data={}
         )
         return other
 
