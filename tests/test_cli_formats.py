@@ -168,6 +168,9 @@ def test_time_in_a_grid_must_be_named_and_comes_back_as_dates(capsys):
     out = xarray.load_dataset("out.nc").prediction
     assert out.dims == ("time", "lat", "lon")
     assert out.sel(time="2024-02-28T12", lat=0, lon=4) == pytest.approx(282.5, abs=0.01)
+    Path("serial.csv").write_text("lon,lat,time\n0,0,45350\n")
+    assert run("predict model serial.csv -o out.csv") == 1
+    assert "spreadsheet's day numbers" in capsys.readouterr().err
 
 
 def test_a_projected_grid_spans_the_samples_and_is_the_one_that_python_gives():

@@ -9,6 +9,7 @@ import numpy as np
 from .. import load
 from .._util import FloatArray
 from ..io import (
+    DAYS,
     XYZ,
     GridTable,
     MeshTable,
@@ -28,6 +29,8 @@ from ..io import (
 )
 from ..manifolds import LonLat
 from ._outputs import output, picture
+
+_SERIAL = 30_000  # days: the year 2052 from 1970, but 1982 in a spreadsheet
 
 
 def _columns(options: Namespace, model: Any) -> list[str]:
@@ -71,6 +74,12 @@ def _points(options: Namespace, model: Any) -> tuple[Table, FloatArray, list[str
         raise ValueError(
             f"The model takes {model.n_features_in_} coordinates, but {', '.join(names)} are {X.shape[1]}."
         )
+    known = model.metadata_.get("attributes", {})
+    for name, label, column in zip(column_names(model), labels, X.T, strict=False):
+        if known.get(name) == DAYS != table.attributes.get(label) and (column > _SERIAL).any():
+            raise ValueError(
+                f"{label!r} held dates, but here has a spreadsheet's day numbers. Write 2024-01-31."
+            )
     return table, X, labels
 
 

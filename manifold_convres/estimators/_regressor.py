@@ -33,7 +33,7 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
     ----------
     manifold : optional
         None learns the geometry from `X`. Or a class of `manifold_convres.manifolds`, a geomstats space, or
-        a `trimesh.Trimesh`.
+        a mesh of trimesh or PyVista.
     solver : {"auto", "construct", "train"}
         How charts get their weights. "construct" solves for local polynomials. "auto" does that, and then
         trains networks along jumps and creases, where it keeps those that do better on held-out samples.

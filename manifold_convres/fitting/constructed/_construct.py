@@ -207,7 +207,8 @@ def _interpolating(solver: LevelSolver) -> Built:
     patches = solver.cover.at(X)._replace(supports=alone.copy())
     fit, charts = solver.fit(patches), patches.charts(SOFT_EDGE)
     fit.means.coefficients[..., 0] += Y - fit.means.jets(charts, X, rows, rows, rows, None)[0]
-    return _built(charts, np.ones(len(X)), fit)._replace(source=Source(fit, np.arange(len(X)), exact=True))
+    built = _built(charts, np.ones(len(X)), fit)
+    return built._replace(source=built.source._replace(exact=True))
 
 
 def _far_field(top: LevelSolver) -> list[Built]:
@@ -231,5 +232,5 @@ def _far_field(top: LevelSolver) -> list[Built]:
 
 def _built(charts: Charts, gates: FloatArray, fit: Fit, kept: IntArray | None = None) -> Built:
     means, log_variances = (pieces if kept is None else pieces[kept] for pieces in fit[:2])
-    source = Source(fit, np.arange(len(fit.patches.gaps)) if kept is None else kept)
+    source = Source(fit.without_pairs(), np.arange(len(fit.patches.gaps)) if kept is None else kept)
     return Built(Level(charts, gates, means), Level(charts, gates, log_variances), source)

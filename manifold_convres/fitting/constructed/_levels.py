@@ -42,6 +42,10 @@ class Fit(NamedTuple):
     patches: Patches
     thinned: bool
 
+    def without_pairs(self) -> "Fit":
+        """Return the fit without its pairs, which take most of its memory."""
+        return self._replace(**{name: getattr(self, name)[:0].copy() for name in self._fields[2:6]})
+
     def sums(self, n: int, gates: FloatArray | None = None) -> tuple[FloatArray, FloatArray]:
         """Return at each of `n` samples the sum of gated bumps, (n,), and of those times `held_out`."""
         weights, k = self.bumps if gates is None else self.bumps * gates[self.owners], self.held_out.shape[2]
