@@ -56,7 +56,11 @@ def _terms(model: Model, manifold: Manifold, X: FloatArray, derivative: str | No
             (U * rows[:, None] + np.arange(U))[..., None], M * slots[:, None, None] + np.arange(M)
         )
         shape = U * len(X), M * np.count_nonzero(level.gates)
-        matrices.append(sparse.csr_array((values.ravel(), tuple(place.ravel() for place in places)), shape))
+        matrices.append(
+            sparse.csr_array(
+                (values.ravel(), tuple(place.astype(np.int32).ravel() for place in places)), shape
+            )
+        )
     return matrices
 
 

@@ -44,7 +44,8 @@ class Source(NamedTuple):
         counts = np.concatenate([len(rows) * (np.arange(M) < len(matrix)) for rows, matrix in maps])
         columns = np.concatenate([np.tile(rows.astype(np.int32), len(matrix)) for rows, matrix in maps])
         values = np.concatenate([matrix.ravel() for _, matrix in maps])
-        result = sparse.csr_array((values, columns, np.r_[0, counts.cumsum()]), (A * M, len(X)))
+        starts = np.r_[0, counts.cumsum()].astype(sparse.get_index_dtype(maxval=len(values)))
+        result = sparse.csr_array((values, columns, starts), (A * M, len(X)))
         if not self.exact:
             return result
         own = np.arange(A, dtype=np.int32)
