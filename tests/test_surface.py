@@ -132,10 +132,11 @@ def test_a_thinned_cloud_keeps_its_boundary():
         (None, SPHERE, np.c_[SPHERE[:, 0] ** 2, np.ones(2000)], [4 * np.pi / 3, 4 * np.pi], 5e-4),
         (LonLat(), lonlat_grid(10), np.sin(np.radians(lonlat_grid(10)[:, 1])) ** 2, 4 * np.pi / 3, 1e-6),
         (LonLat(), 30 * grid(20, 20), np.ones(400), np.pi / 12, 0.01),
+        (LonLat(), LonLat().coordinates(SPHERE[:30]), np.ones(30), 4 * np.pi, 1e-6),
         (Angles(), ANGLES, np.cos(np.radians(ANGLES[:, 0])) ** 2, 360**2 / 2, 1e-6),
         (BOX, BOX.vertices, 1 + BOX.vertices[:, 0], 22, 1e-6),
     ],
-    ids=["cloud", "globe", "region", "torus", "mesh"],
+    ids=["cloud", "globe", "region", "a few", "torus", "mesh"],
 )
 def test_a_fit_integrates_over_the_part_that_has_samples(manifold, X, y, total, tolerance):
     assert ManifoldRegressor(manifold).fit(X, y).integrate() == pytest.approx(total, rel=tolerance)
