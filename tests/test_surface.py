@@ -231,6 +231,10 @@ def test_a_few_points_give_finite_answers(n):
         assert np.isfinite(result).all()
 
 
+def test_a_few_dense_tracks_keep_enough_nodes():
+    assert Atlas(intrinsic_dim=2).fit(grid(2, 52)).volumes_.sum() <= 1.001
+
+
 def test_an_atlas_that_has_measured_can_be_pickled(learned):
     found = learned.geodesic_distances(QUERIES[:3])
     assert_array_equal(pickle.loads(pickle.dumps(learned)).geodesic_distances(QUERIES[:3]), found)

@@ -96,10 +96,8 @@ class Manifold:
         """Return the integral, (k,), of a `function` of embedded points."""
         if rule := self.geometry.quadrature(max(200_000, 20 * len(self.sites))):
             nodes, weights = rule
-            whole = (
-                _WHOLE - 2 / np.sqrt(len(self.sites) + 10)
-            ) * weights.sum()  # few samples measure roughly
-            if self.dim > 3 or self.surface(2000, 2000).volumes.sum() > whole:
+            share = _WHOLE - 2 / np.sqrt(len(self.sites) + 10)  # few samples measure roughly
+            if self.dim > 3 or self.surface(2000, 2000).volumes.sum() > share * weights.sum():
                 parts = split(len(nodes), 2**18)
                 return np.sum([weights[part] @ function(self._embed(nodes[part])) for part in parts], axis=0)
         return self.surface().integrate(lambda nodes: function(self._embed(self._rows(nodes))))

@@ -27,8 +27,6 @@ _FORMULA = re.compile(r"\s*(?:[=@]|[+-](?![\d\s.,eE]*$|[\d.,]+[eE][+-]\d+$|-$|(?
 _UNCLOSED = "it opens a quote that swallows the rows below. Close the quote"
 # NumPy, CloudCompare, GSTools and PLUMED write the header as a comment.
 _COMMENTED = re.compile(r"#! FIELDS |# +|#(?=\w)|//")
-# Lines that are surely no rows: comments, code fences, and GMT's segment headers.
-_COMMENT = re.compile(r"[#>`](?<![^\r\n].)(?:[ !`][^\r\n]*|(?=[\r\n]))")
 # How other formats start: binary ones, JSON, XML, and ESRI's and Surfer's grids.
 _OTHER = re.compile(
     r'(?s).{0,999}(\0\0\0|[\1-\6\16-\31])|\s*(\[?\s*\{\s*"|<[?!a-zA-Z]+[\s>]*\w.*>|(?i:ncols)\s+\d|DSAA\s)'
@@ -112,6 +110,22 @@ def _remarks(cells: np.ndarray, used: list[int]) -> tuple[int, ...]:
     return tuple(found)
 
 
+def _widest(body: str, delimiter: str) -> tuple[int, int]:
+    """Return the most cells in any row, and that row."""
+    quoted = rf'"(?<![^\s{re.escape(delimiter)}].)[^"]*(?:""[^"]*)*"'
+    lines = re.sub(quoted, ".", body).splitlines() or [""]
+    counts = [len(line.split()) if delimiter == " " else 1 + line.count(delimiter) for line in lines]
+    return max(counts), int(np.argmax(counts))
+
+
+def _is_comment(row: np.ndarray, used: list[int], ragged: bool) -> bool:
+    """Tell a comment, or GMT's segment header, from a full row that starts with #7, #N/A or > 5."""
+    marked = row[0].startswith(("#", ">", "```"))
+    return marked and (
+        ragged or row[0] == ">" or row[0][:2].strip() == "#" or not any(map(_is_value, row[used]))
+    )
+
+
 class TextTable(Table):
     """A table whose cells stay the text that they were, so that they can be written back unchanged.
 
@@ -148,7 +162,7 @@ class TextTable(Table):
                 )
             self.names = [str(i + 1) for i in range(len(self.names))]
         used = [self._position(name) for name in wanted]
-        cells = self._read_cells(_COMMENT.sub("", text[sum(map(len, top[: self._start])) :]), used)
+        cells = self._read_cells(text[sum(map(len, top[: self._start])) :], used)
         if not len(cells):
             raise ValueError(f"{path} has a header but no rows.")
         self.columns, self.remarks = [column.tolist() for column in cells.T], _remarks(cells, used)
@@ -162,14 +176,13 @@ class TextTable(Table):
         """Return the rows that are neither blank nor comments, and note the line on which each starts."""
         import pandas as pd
 
-        delimiter, width, lines = self.style.delimiter, len(self.names), body.splitlines() or [""]
-        counts = (
-            [len(line.split()) - 1 for line in lines]
-            if delimiter == " "
-            else [line.count(delimiter) for line in lines]
-        )
-        if (most := max(width, 1 + max(counts))) > 2 * width + 100:
-            raise self._unreadable(int(np.argmax(counts)), f"it has {most} cells but the header has {width}")
+        delimiter, width = self.style.delimiter, len(self.names)
+        # pandas pads every row to the widest, which must therefore not be a long comment.
+        cut = r" \t" if delimiter == " " else re.escape(delimiter)
+        long_comment = rf'[#>](?<![^\r\n].)(?:[^\r\n"{cut}]*+[{cut}]++){{{width + 1}}}[^\r\n"]*(?![^\r\n])'
+        most, row = _widest(body := re.sub(long_comment, "", body), delimiter)
+        if (most := max(width, most)) > 2 * width + 100:
+            raise self._unreadable(row, f"it has {most} cells but the header has {width}")
         try:
             cells = pd.read_csv(
                 io.StringIO(delimiter.join("." * most) + "\n" + body), sep=delimiter.replace(" ", r"\s+"),
@@ -180,7 +193,7 @@ class TextTable(Table):
                 raise self._unreadable(int(opened[1]) - 1, _UNCLOSED) from error
             raise ValueError(f"Cannot read {self.path}: {error}") from error
         starts = [0]
-        for own in cells if len(cells) < len(lines) else []:  # some cell has line breaks
+        for own in cells if len(cells) < len(body.splitlines()) else []:  # some cell has line breaks
             inside = [text.split(delimiter) for cell in own for text in cell.splitlines()[1:]]
             if any(_holds_data(swallowed, used) for swallowed in inside):
                 raise self._unreadable(starts[-1], _UNCLOSED)
@@ -189,12 +202,9 @@ class TextTable(Table):
         # Between blanks, there is no telling which cell of a short row is missing.
         ragged = (cells[:, width:] != "").any(axis=1) | (delimiter == " ") & (cells[:, width - 1] == "")
         kept, firsts = np.ones(len(cells), bool), cells[:, 0].astype("U1")
-        for row in np.flatnonzero(ragged | np.isin(firsts, ["", "\t", "#", ">"])):
+        for row in np.flatnonzero(ragged | np.isin(firsts, ["", "\t", "#", ">", "`"])):
             own = cells[row]
-            comment = firsts[row] in ("#", ">") and (
-                ragged[row] or own[0][1:2] == " " or not any(map(_is_value, own[used]))
-            )
-            kept[row] = "".join(own).strip() and not comment
+            kept[row] = "".join(own).strip() and not _is_comment(own, used, ragged[row])
             if kept[row] and ragged[row] and (delimiter == " " or "".join(own[width:]).strip()):
                 count = 1 + np.flatnonzero(own != "")[-1]
                 remedy = (
