@@ -1,5 +1,5 @@
 # Each target sets up what it needs in $(VENV), at the versions in constraints.txt.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
