@@ -34,13 +34,14 @@ def tasks():
 
 
 def gaussian_process(X, y):
-    """Matern 3/2, 5/2 or Gaussian, whichever has the highest fitted marginal likelihood."""
+    """Matern 3/2, 5/2 or Gaussian, whichever has the highest marginal likelihood, and that fit's time."""
     length = 3 * np.median(cKDTree(X).query(X, 9)[0][:, -1])
     kernels = [
         ConstantKernel() * Matern(length, nu=nu) + WhiteKernel(1e-3, (1e-12, 1)) for nu in (1.5, 2.5, np.inf)
     ]
-    fits = [GaussianProcessRegressor(kernel, normalize_y=True).fit(X, y) for kernel in kernels]
-    return max(fits, key=lambda fit: fit.log_marginal_likelihood_value_).predict
+    fits = [timed(GaussianProcessRegressor(kernel, normalize_y=True).fit, X, y) for kernel in kernels]
+    best, seconds = max(fits, key=lambda fit: fit[0].log_marginal_likelihood_value_)
+    return best.predict, seconds
 
 
 def local_rbf(X, y):
@@ -70,7 +71,8 @@ def main():
     header("Data", "Error", "GP", "Local RBF", "kNN", "Fit, s", "GP's fit, s")
     for name, data, n in tasks():
         test, truth = data.X[n : 3 * N], (data.y if data.truth is None else data.truth)[n : 3 * N]
-        fits = [timed(fit, data.X[:n], data.y[:n]) for fit in (ours, gaussian_process, local_rbf, neighbours)]
+        X, y = data.X[:n], data.y[:n]
+        fits = [timed(ours, X, y), gaussian_process(X, y), timed(local_rbf, X, y), timed(neighbours, X, y)]
         row(name, *(relative_error(predict(test), truth) for predict, _ in fits), fits[0][1], fits[1][1])
 
 

@@ -2,8 +2,7 @@
 
 python benchmarks/speed.py [peers] [calls] [start] [geometry] [tables] [scale] [huge]
 
-`peers` needs stripy, built from source for NumPy 2: `pip install --no-binary stripy stripy`. `huge` is ten
-million points, and runs only if named.
+`peers` needs `pip install pyinterp`. `huge` is ten million points, and runs only if named.
 """
 
 import os
@@ -28,31 +27,30 @@ RNG = np.random.default_rng(0)
 
 
 def peers():
-    import stripy
+    import pyinterp
 
-    def triangulation(X, y):
-        def lonlat(points):
-            return np.arctan2(points[:, 1], points[:, 0]), np.arcsin(points[:, 2])
-
-        mesh = stripy.sTriangulation(*lonlat(X), permute=True)
-        return lambda Q: mesh.interpolate_cubic(*lonlat(Q), y)[0]
+    def local_rbf(X, y):
+        tree = pyinterp.RTree3D(dtype="float64")
+        tree.packing(X, y)
+        return lambda Q: pyinterp.radial_basis_function(tree, Q, k=30, rbf="thin_plate")[0]
 
     methods = {
         "manifold_convres": lambda X, y: ManifoldRegressor().fit(X, y).predict,
+        "pyinterp local RBF": local_rbf,
         "SciPy local RBF": lambda X, y: RBFInterpolator(X, y, neighbors=30),
-        "stripy, cubic": triangulation,
         "k nearest neighbours": lambda X, y: KNeighborsRegressor(weights="distance").fit(X, y).predict,
     }
     geoid, lifted = datasets.load_geoid(), datasets.lift(datasets.make_torus(100_000), 100)
     header("Data", "Method", "Error", "Fit, s", "Predict, s", "Both, over ours")
     for name, data, n in (
         ("geoid", geoid, 1000),
+        ("geoid", geoid, 10_000),
         ("geoid", geoid, 50_000),
         ("torus in 100-D", lifted, 50_000),
     ):
         ours = None
         for method, fit in methods.items():
-            if data is lifted and method.startswith(("SciPy", "stripy")):
+            if data is lifted and method.endswith("RBF"):
                 continue
             predict, fitting = timed(fit, data.X[:n], data.y[:n], repeats=3)
             found, predicting = timed(predict, data.X[n : 2 * n], repeats=3)
