@@ -137,7 +137,7 @@ def test_search_finds_exactly_the_balls_that_hold_a_point(count, D, size, seed):
 @given(st.integers(1, 60), st.integers(0, 2**16))
 def test_sites_are_merged_exactly_when_they_repeat(n, seed):
     X = np.random.default_rng(seed).integers(3, size=(n, 3)).astype(float)
-    first, site = distinct_sites(X)
+    first, site, _ = distinct_sites(X)
     assert len(first) == len(np.unique(X, axis=0))
     assert_array_equal(X[first][site], X)
 

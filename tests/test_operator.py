@@ -7,6 +7,7 @@ from geomstats.geometry.hypersphere import Hypersphere
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.spatial.transform import Rotation
 from shapes import error, grid, sphere
 
 from manifold_convres import ManifoldRegressor, load
@@ -114,13 +115,25 @@ def swirl(P):
 
 @pytest.mark.parametrize(
     ("manifold", "points", "tolerance"),
-    [(None, X, 1e-4), (Hypersphere(2), X, 1e-4), (BALL, BALL.vertices, 0.02)],
-    ids=["cloud", "space", "mesh"],
+    [(None, X, 1e-4), (Hypersphere(2), X, 1e-4)],
+    ids=["cloud", "space"],
 )
 def test_divergence_and_curl_on_a_sphere_seen_from_outside(manifold, points, tolerance):
     model, at = ManifoldRegressor(manifold, vector_field=True).fit(points, swirl(points)), points[:300]
     assert error(model.predict_divergence(at), -2 * at[:, 2]) < tolerance
     assert error(model.predict_curl(at), 2 * at[:, 2]) < tolerance
+
+
+def test_divergence_and_curl_on_a_mesh_are_those_of_its_sphere():
+    """Each way of turning the mesh shows other errors of its facets, so the error is a mean over several."""
+    errors = []
+    for turn in np.r_[[np.eye(3)], Rotation.random(7, rng=0).as_matrix()]:
+        ball = trimesh.Trimesh(P := BALL.vertices @ turn, BALL.faces)
+        model = ManifoldRegressor(ball, vector_field=True).fit(P, swirl(P))
+        errors.append(
+            [error(model.predict_divergence(P), -2 * P[:, 2]), error(model.predict_curl(P), 2 * P[:, 2])]
+        )
+    assert (np.mean(errors, axis=0) < 0.02).all()
 
 
 def test_east_and_north_give_the_same():

@@ -5,14 +5,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.interpolate import RBFInterpolator
 from scipy.spatial.distance import cdist
 
-from manifold_convres import ManifoldRegressor
+from manifold_convres import ManifoldRegressor, datasets
 from manifold_convres.atlas import SampleTree, graded, members, nearest
 from manifold_convres.fitting.constructed._basis import basis, evaluate
 from manifold_convres.fitting.constructed._misses import Scales
 from manifold_convres.fitting.constructed._prior import Parameters, Prior
-from manifold_convres.fitting.constructed._variogram import locate, look_up, matern, tabulate
+from manifold_convres.fitting.constructed._variogram import apply_variogram, matern, tabulate
+from manifold_convres.manifolds import LonLat
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -23,8 +25,8 @@ def matern_three_halves(distances):
 
 @given(st.floats(1e-4, 30))
 def test_the_table_is_a_matern_variogram(distance):
-    found = look_up(tabulate(matern(1.5, 1)), *locate(distance**2))
-    assert found == pytest.approx(1 - matern_three_halves(distance), rel=1e-3)
+    apply_variogram(tabulate(matern(1.5, 1)), found := np.array([distance**2]))
+    assert found[0] == pytest.approx(1 - matern_three_halves(distance), rel=1e-3)
 
 
 @given(seeds, st.integers(1, 300), st.integers(1, 5))
@@ -40,17 +42,75 @@ def test_the_tree_finds_what_brute_force_finds(seed, n, D):
         assert sorted(around[i][around[i] >= 0]) == np.flatnonzero(row > 1).tolist()
 
 
+@given(seeds, st.integers(1, 400), st.integers(1, 12), st.integers(1, 60))
+def test_the_nearest_of_a_scale_are_found_among_many_ties(seed, n, D, k):
+    rng = np.random.default_rng(seed)
+    tree, Q = SampleTree.build(rng.integers(5, size=(n, D))), rng.integers(5, size=(10, D)) * 1.0
+    above = rng.choice([-1, 1.5], 10)
+    distances, found = nearest(tree, Q, k, above)
+    every = np.c_[np.where(tree.scales > above[:, None], cdist(Q, tree.X), np.inf), np.full((10, k), np.inf)]
+    assert_allclose(distances, np.sort(every)[:, :k])
+    assert_allclose(np.take_along_axis(every, found, axis=1), distances)
+    assert all(len(set(row[row >= 0])) == np.count_nonzero(row >= 0) for row in found)
+
+
+@given(seeds, st.sampled_from([1, 1.1, 30]))
+def test_a_tree_that_is_moved_finds_the_nearest_in_its_new_coordinates(seed, stretch):
+    X, Q = np.split(np.random.default_rng(seed).normal(size=(210, 3)), [200])
+    before = SampleTree.build(X)
+    tree = before.moved(new := 7 * X * [1, 1, stretch] + 1)
+    assert (tree.order is before.order) == (stretch < 2)
+    assert (tree.X == new[tree.order]).all()
+    assert_allclose(nearest(tree, Q, 5, np.full(10, -1.0))[0], np.sort(cdist(Q, new))[:, :5])
+
+
+def test_a_rough_field_is_fitted_past_a_thin_plate_spline_with_honest_intervals():
+    geoid = datasets.load_geoid()
+    (X, Q), (y, truth) = np.split(geoid.X[::-1], 2), np.split(geoid.y[::-1], 2)
+    values, spreads = ManifoldRegressor().fit(X, y).predict(Q, return_std=True)
+    spline = RBFInterpolator(X, y, neighbors=30)(Q)
+    assert np.linalg.norm(values - truth) < 0.95 * np.linalg.norm(spline - truth)
+    assert 0.9 < np.mean(np.abs(values - truth) < 1.96 * spreads) < 0.99
+
+
+@pytest.mark.parametrize(("west", "side"), [(-95, 15), (-50, 14), (20, 17)])
+def test_a_metric_does_not_bend_a_regional_grid_of_exact_values(west, side):
+    def field(P):
+        return P[:, 1] / 2 + np.cos(P[:, 0] / 4)
+
+    X = np.array(
+        [(lon, lat) for lon in np.linspace(west, west + 14, side) for lat in np.linspace(30, 44, side)]
+    )
+    Q = np.random.default_rng(0).uniform(X[0], X[-1], (200, 2))
+    assert_allclose(ManifoldRegressor(LonLat()).fit(X, field(X)).predict(Q), field(Q), atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_averaging_noise_does_not_cost_the_space_between_the_rows_of_a_graded_grid(seed):
+    def layer(P):
+        return np.tanh(P[:, 0] / (0.002 + 0.001 * P[:, 1]))
+
+    rng = np.random.default_rng(seed)
+    X = np.array([(wall, along) for wall in np.geomspace(2e-5, 0.4, 36) for along in np.linspace(0, 1, 32)])
+    Q = np.c_[np.geomspace(2e-5, 0.4, 1000), rng.random(1000)]
+    model = ManifoldRegressor(solver="construct").fit(X, layer(X) + 0.001 * rng.normal(size=len(X)))
+    nearest_sample = layer(X)[cdist(Q * [1000, 1], X * [1000, 1]).argmin(axis=1)]
+    assert np.linalg.norm(model.predict(Q) - layer(Q)) < np.linalg.norm(nearest_sample - layer(Q)) / 2
+
+
 @pytest.mark.parametrize("thinness", [(0,), (0, 0), (0, 0, 2), (0, 0, 0, 1, 1)])
 def test_projection_keeps_a_polynomial(thinness):
     terms, nodes, _, projection, _ = basis(thinness, 20, 31)
     coefficients = np.random.default_rng(0).normal(size=len(terms))
-    assert_allclose(projection @ (coefficients @ evaluate(terms, nodes)), coefficients, atol=1e-8)
+    assert_allclose(
+        projection @ (coefficients @ evaluate(terms, nodes, np.ones(nodes.shape[1]))), coefficients, atol=1e-8
+    )
 
 
 def test_misses_and_their_derivatives_are_those_of_ordinary_kriging():
     rng = np.random.default_rng(0)
     X, y = rng.random((200, 2)), rng.normal(size=200)
-    design = Scales(X, y[:, None], np.ones(200)).design
+    design = Scales(X, y[:, None], np.ones(200), SampleTree.build(X)).design
     prior = Prior(np.log(Parameters(0.01, 1, 1e-30, 1e-30, 1.5, 1, 1, 0.3)), np.array(1.0))
     weights, variances, slopes = design.krige(prior, y[design.rows], True, 1)[3:6]
     for t in np.flatnonzero(design.counts == 20)[::10]:

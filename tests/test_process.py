@@ -112,8 +112,8 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     for module in list(copy.rglob("__init__.py")):
         module.with_name("__pycache__").touch()
     code = (
-        "import numpy as np; from manifold_convres._util import lapack;"
-        f"assert lapack.__file__.startswith({str(tmp_path)!r}) and lapack.cholesky(np.eye(2))"
+        "import numpy as np; from manifold_convres._util import linalg;"
+        f"assert linalg.__file__.startswith({str(tmp_path)!r}) and linalg.gram(np.eye(2)).any()"
     )
     blocked = dict.fromkeys(
         ("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(copy / "__pycache__" / "below")

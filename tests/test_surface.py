@@ -61,6 +61,17 @@ def test_a_projection_ends_near_the_boundary():
     assert found[0, 2] > 0.25 and np.linalg.norm(found) == pytest.approx(1, abs=1e-3)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_projection_past_the_boundary_stays_on_the_surface_all_around(seed):
+    points, turns = sphere(2000, seed=seed), np.linspace(0, 2 * np.pi, 40)
+    found = (
+        Atlas()
+        .fit(points[points[:, 2] > 0.5])
+        .project(np.c_[np.cos(turns), np.sin(turns), np.full(40, -0.5)])
+    )
+    assert_allclose(np.linalg.norm(found, axis=1), 1, atol=0.01)
+
+
 def test_known_geometries_project_by_their_own_formula():
     assert_allclose(Atlas(manifold=Hypersphere(2)).fit(SPHERE[:50]).project(3 * QUERIES), QUERIES, atol=1e-14)
     assert_allclose(Atlas(manifold=BOX).fit(BOX.vertices).project([[0.1, 0.2, 9]]), [[0.1, 0.2, 1.5]])

@@ -1,8 +1,8 @@
-"""Array types, threads and kernels, jets, atomic writes and LAPACK."""
+"""Array types, threads and kernels, jets, atomic writes and dense algebra."""
 
 from ._atomic import atomic_write
 from ._checks import check_count, check_counts, check_length
-from ._kernels import kernel
+from ._kernels import borrowed, inlined, kernel, leaf
 from ._parallel import (
     has_remote_workers,
     on_threads,
@@ -20,11 +20,14 @@ __all__ = [
     "FloatArray",
     "IntArray",
     "atomic_write",
+    "borrowed",
     "check_count",
     "check_counts",
     "check_length",
     "has_remote_workers",
+    "inlined",
     "kernel",
+    "leaf",
     "lengths",
     "on_threads",
     "on_workers",

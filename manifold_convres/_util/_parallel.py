@@ -1,19 +1,19 @@
 """Run independent blocks of work on threads, or on the joblib backend that the user has chosen."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache, partial
-from typing import Any, TypeVar
+from contextlib import contextmanager, nullcontext
+from functools import cache
+from typing import Any
 
 import joblib
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller below finds it)
 from threadpoolctl import OpenBLASController, ThreadpoolController
 from tqdm import tqdm
 
-Result = TypeVar("Result")
-Tasks = Sequence[tuple[Any, ...]]
+type Tasks = Sequence[tuple[Any, ...]]
 
 
 class _Blas:
@@ -95,15 +95,35 @@ def split(count: int, size: float) -> list[slice]:
     return [slice(count * b // blocks, count * (b + 1) // blocks) for b in range(blocks)]
 
 
-def on_threads(
+def on_threads[Result](
     function: Callable[..., Result], tasks: Tasks, n_jobs: int | None, label: str = ""
 ) -> list[Result]:
     """Return `function(*task)` for each task, in order. A `label` shows a progress bar."""
-    if len(tasks) < 2 or (threads := thread_count(n_jobs)) == 1:
+    if len(tasks) < 2 or (threads := min(thread_count(n_jobs), len(tasks))) == 1:
         return _collect((function(*task) for task in tasks), len(tasks), label)
-    # joblib's own threads poll for results, which would cost small fits more than their arithmetic.
-    with serial_blas(), ThreadPoolExecutor(threads) as pool:
-        return _collect(pool.map(partial(_serially, function), tasks), len(tasks), label)
+    results: dict[int, Result] = {}
+    waiting = enumerate(tasks)
+
+    def work(bar: Any) -> None:
+        try:
+            with serial_blas():
+                for place, task in waiting:
+                    results[place] = function(*task)
+                    if bar is not None:
+                        bar.update(len(results) - bar.n)
+        finally:
+            deque(waiting, 0)  # after an error, the others stop too
+
+    # The caller works as well: waking it for each result would cost small fits more than their arithmetic.
+    with (
+        tqdm(None, label, len(tasks), unit="block") if label else nullcontext() as bar,
+        ThreadPoolExecutor(threads - 1) as pool,
+    ):
+        helpers = [pool.submit(work, bar) for _ in range(threads - 1)]
+        work(bar)
+        for helper in helpers:
+            helper.result()
+    return [results[place] for place in range(len(tasks))]
 
 
 def has_remote_workers() -> bool:
@@ -111,7 +131,7 @@ def has_remote_workers() -> bool:
     return not getattr(joblib.parallel.get_active_backend(prefer="threads")[0], "uses_threads", False)
 
 
-def on_workers(
+def on_workers[Result](
     function: Callable[..., Result], tasks: Tasks, n_jobs: int | None, label: str = ""
 ) -> list[Result]:
     """Like `on_threads`, but on the workers of `joblib.parallel_config(backend=...)` if one is active."""
@@ -126,10 +146,10 @@ def _configured_jobs() -> int:
     return joblib.parallel.get_active_backend()[1] or -1
 
 
-def _serially(function: Callable[..., Result], task: tuple[Any, ...]) -> Result:
+def _serially[Result](function: Callable[..., Result], task: tuple[Any, ...]) -> Result:
     with serial_blas():
         return function(*task)
 
 
-def _collect(results: Iterable[Result], count: int, label: str) -> list[Result]:
+def _collect[Result](results: Iterable[Result], count: int, label: str) -> list[Result]:
     return list(tqdm(results, label, count, unit="block") if label else results)

@@ -6,28 +6,34 @@ its second derivatives along them: `t + 2` rows. A jet of one row is a value alo
 
 import numpy as np
 
-from ._kernels import kernel
+from ._kernels import inlined, leaf
 from ._types import FloatArray, IntArray
+from .lanes import on_stack
 
 
-def constant(value: FloatArray, rows: int) -> FloatArray:
-    """Return the jet of something that does not vary."""
-    jet = np.zeros((rows, *value.shape))
-    jet[0] = value
-    return jet
+@inlined
+def product_into(out: FloatArray, a: FloatArray, b: FloatArray) -> None:
+    """Leibniz's rule, for single jets. `out` may be one of the factors."""
+    last, both = len(out) - 1, 0.0
+    for order in range(1, last):
+        both += 2 * a[order] * b[order]
+    for order in range(1, last + 1):
+        out[order] = a[0] * b[order] + a[order] * b[0] + (both if order == last else 0.0)
+    out[0] = a[0] * b[0]
 
 
-def product(a: FloatArray, b: FloatArray) -> FloatArray:
-    """Leibniz's rule."""
-    jet = a[0] * b
-    if len(jet) > 1:
-        jet[1:] += a[1:] * b[0]
-        jet[-1] += 2 * (a[1:-1] * b[1:-1]).sum(axis=0)
-    return jet
+@inlined
+def compose_into(out: FloatArray, a: FloatArray, value: float, slope: float, bend: float) -> None:
+    """The chain rule, for a single jet: that of f(a), from f, f' and f'' at a's value."""
+    last, squares = len(out) - 1, 0.0
+    for order in range(1, last + 1):
+        out[order] = slope * a[order] + (bend * squares if order == last else 0.0)
+        squares += a[order] ** 2
+    out[0] = value
 
 
 def compose(a: FloatArray, value: FloatArray, slope: FloatArray, bend: FloatArray) -> FloatArray:
-    """The chain rule: the jet of f(a), from f, f' and f'' at a's value."""
+    """The chain rule, for arrays of jets."""
     if len(a) == 1:
         return value[None]
     jet = slope * a
@@ -36,16 +42,15 @@ def compose(a: FloatArray, value: FloatArray, slope: FloatArray, bend: FloatArra
     return jet
 
 
-def sum_by_row(jets: FloatArray, rows: IntArray, n: int) -> FloatArray:
-    """Add up jets, (J, pairs, ...), into the `n` rows that their pairs belong to."""
-    sums = np.zeros((len(jets), n, *jets.shape[2:]))
-    _accumulate(np.ascontiguousarray(np.atleast_3d(jets)), rows, np.atleast_3d(sums))
-    return sums
-
-
-@kernel
-def _accumulate(jets: FloatArray, rows: IntArray, sums: FloatArray) -> None:
-    for order in range(len(jets)):
-        for pair in range(len(rows)):
-            for output in range(jets.shape[2]):
-                sums[order, rows[pair], output] += jets[order, pair, output]
+@leaf
+def add_products(sums: FloatArray, rows: IntArray, weights: FloatArray, values: FloatArray) -> None:
+    """Add `weights`, (J, pairs), times `values`, (J, pairs, k), to their `rows` of `sums`, (J, n, k)."""
+    product = on_stack(len(sums))[:, 0]
+    for pair in range(len(rows)):
+        row = np.uint32(rows[pair])
+        for output in range(sums.shape[2] * (len(sums) == 1)):
+            sums[0, row, output] += weights[0, pair] * values[0, pair, output]
+        for output in range(sums.shape[2] * (len(sums) > 1)):
+            product_into(product, weights[:, pair], values[:, pair, output])
+            for order in range(len(sums)):
+                sums[order, row, output] += product[order]

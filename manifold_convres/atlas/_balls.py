@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._util import BoolArray, FloatArray, IntArray, kernel, on_threads, split
-from ._tree import SampleTree, nearest, within
+from .._util import BoolArray, FloatArray, IntArray, kernel, leaf, on_threads, split
+from ._queries import find_nearest, nearest, room_to_search, within
+from ._tree import SampleTree
 
 _ISLAND = 6.0  # the distance to other samples, over an island's width
 
@@ -29,7 +30,7 @@ class Balls(NamedTuple):
     gaps: FloatArray  # (C,): the distance to the nearest of them
     neighbours: IntArray  # (C, fitted): the nearest samples
 
-    def take(self, which: Any) -> "Balls":
+    def take(self, which: Any) -> Balls:
         return Balls(*(array[which] for array in self))
 
 
@@ -54,7 +55,7 @@ def balls_over(
     return Balls(points.X[rows[order]], supports, sample_radii, gaps, found[order])
 
 
-@kernel
+@leaf
 def _radii(distances: FloatArray, sizes: Sizes) -> tuple[float, float, float]:
     for k in range(3, sizes.held * sizes.islands):
         if distances[k] > _ISLAND * distances[k - 1]:
@@ -69,14 +70,13 @@ def _claim(
 ) -> tuple[IntArray, FloatArray, IntArray]:
     rows, radii = np.empty(len(order), np.int64), np.empty((len(order), 3))
     found = np.empty((len(order), sizes.fitted), np.int32)
-    covered, every, count = np.empty(len(points.X), np.int64), np.full(1, -1.0), 0
+    covered, distances, count = np.empty(len(points.X), np.int64), np.full(sizes.fitted, np.inf), 0
+    pending, kept = room_to_search(tree, sizes.fitted)
     for i in order:
         if not done[i - first]:
-            distances, near = nearest(tree, points.X[i : i + 1], sizes.fitted, every)
+            find_nearest(tree, points.X, i, -1.0, distances, found[count], pending, kept)
             rows[count] = i
-            radii[count, 0], radii[count, 1], radii[count, 2] = _radii(distances[0], sizes)
-            for j in range(sizes.fitted):
-                found[count, j] = near[0, j]
+            radii[count, 0], radii[count, 1], radii[count, 2] = _radii(distances, sizes)
             for j in covered[: within(points, points.X, i, sizes.inner * radii[count, 0], covered)]:
                 if first <= j < first + len(done):
                     done[j - first] = True

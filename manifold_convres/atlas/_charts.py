@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from .._util import FloatArray, IntArray, jets, kernel
+from .._util import FloatArray, IntArray, inlined, leaf
 from ._search import BallIndex
+from ._tree import squared_distance
 
 #: Values for `Charts.full_cover`. The first lets no weight leak from a level; the second ends it gradually.
 FULL_COVER, SOFT_EDGE = 1e-3, 0.1
@@ -43,15 +45,14 @@ class Charts:
     def __len__(self) -> int:
         return len(self.radii)
 
-    def __getitem__(self, which: IntArray | slice) -> "Charts":
-        arrays = self.centers, self.radii, self.frames, self.narrowing
-        centers, radii, frames, narrowing = (np.array(array[which]) for array in arrays)
+    def __getitem__(self, which: IntArray | slice) -> Charts:
+        centers, radii, frames, narrowing = (np.array(array[which]) for array in self.arrays)
         return Charts(centers, radii, frames, narrowing, self.full_cover)
 
     def check(self, D: int) -> None:
         """Raise ValueError unless the arrays describe charts in `D` dimensions."""
         C, K = self.frames.shape[:2]
-        found = [array.shape for array in (self.centers, self.radii, self.frames, self.narrowing)]
+        found = [array.shape for array in self.arrays]
         if found != [(C, D), (C,), (C, K, D), (C,)] or not C * K or not self.full_cover > 0:
             raise ValueError("the arrays of a level of charts do not match")
 
@@ -60,50 +61,48 @@ class Charts:
         """The search tree over the r/2 balls."""
         return BallIndex.build(self.centers, self.radii / 2)
 
-    def bumps(
-        self, X: FloatArray, rows: IntArray, charts: IntArray, directions: FloatArray | None = None
-    ) -> FloatArray:
-        """Return the jet of the bump for each pair of a row of `X` and a chart, of shape (J, pairs)."""
-        along = np.empty((len(X), 0, X.shape[1])) if directions is None else directions
-        delta = _distances(X, along, rows, charts, self.centers, self.radii, self.frames, self.narrowing)
-        rest = np.maximum(1 - delta[0], 0)
-        if directions is None:
-            return (rest * rest * rest)[None]
-        return jets.compose(delta, rest * rest * rest, -3 * rest * rest, 6 * rest)
+    @property
+    def arrays(self) -> tuple[FloatArray, ...]:
+        """What `bump` needs."""
+        return self.centers, self.radii, self.frames, self.narrowing
+
+    def bumps(self, X: FloatArray, rows: IntArray, charts: IntArray) -> FloatArray:
+        """Return the bump for each pair of a row of `X` and a chart."""
+        found = np.empty((1, len(rows)))
+        _bumps(found, X, np.empty((len(X), 0, X.shape[1])), rows, charts, self.arrays)
+        return found[0]
 
 
-@kernel
-def _distances(
-    X: FloatArray,
-    directions: FloatArray,
-    rows: IntArray,
-    charts: IntArray,
-    centers: FloatArray,
-    radii: FloatArray,
-    frames: FloatArray,
-    narrowing: FloatArray,
-) -> FloatArray:
-    t, D = directions.shape[1:]
-    delta = np.zeros((t + 2 if t else 1, len(rows)))
+@leaf
+def _bumps(
+    out: FloatArray, X: FloatArray, none: FloatArray, rows: IntArray, charts: IntArray, arrays: Any
+) -> None:
     for pair in range(len(rows)):
-        row, chart = rows[pair], charts[pair]
-        inner, outer = (
-            4 * narrowing[chart] / radii[chart] ** 2,
-            4 * (1 + narrowing[chart]) / radii[chart] ** 2,
-        )
-        square = along = 0.0
+        bump(out, pair, X, none, rows[pair], charts[pair], arrays)
+
+
+@inlined
+def bump(
+    out: FloatArray, pair: int, X: FloatArray, directions: FloatArray, row: int, chart: int, arrays: Any
+) -> None:
+    """Write the jet of a chart's bump at a row of `X` to a column of `out`."""
+    (centers, radii, frames, narrowing), (t, D) = arrays, directions.shape[1:]
+    outer, inner, along = 4 / radii[chart] ** 2, 0.0, 0.0
+    if narrowing[chart]:
+        inner, outer = outer * narrowing[chart], outer * (1 + narrowing[chart])
         for axis in range(D):
-            v = X[row, axis] - centers[chart, axis]
-            square += v * v
-            along += v * frames[chart, 0, axis] if inner else 0.0
-        delta[0, pair] = outer * square - inner * along * along
-        for j in range(t):
-            toward = length = turn = 0.0
-            for axis in range(D):
-                step = directions[row, j, axis]
-                toward += step * (X[row, axis] - centers[chart, axis])
-                length += step * step
+            along += (X[row, axis] - centers[chart, axis]) * frames[chart, 0, axis]
+    rest = max(1 - outer * squared_distance(X, row, centers, chart) + inner * along * along, 0.0)
+    second = 0.0
+    for j in range(t):
+        toward = length = turn = 0.0
+        for axis in range(D):
+            step = directions[row, j, axis]
+            toward, length = toward + step * (X[row, axis] - centers[chart, axis]), length + step * step
+            if inner:
                 turn += step * frames[chart, 0, axis]
-            delta[1 + j, pair] = 2 * (outer * toward - inner * along * turn)
-            delta[t + 1, pair] += 2 * (outer * length - inner * turn * turn)
-    return delta
+        rate = 2 * (outer * toward - inner * along * turn)
+        out[1 + j, pair] = -3 * rest * rest * rate
+        second += 6 * rest * (rate * rate - rest * (outer * length - inner * turn * turn))
+    out[len(out) - 1, pair] = second
+    out[0, pair] = rest * rest * rest

@@ -11,14 +11,17 @@ from .._util import BoolArray, FloatArray, IntArray, lengths, on_threads, split,
 from ._balls import Balls, Sizes, balls_at, balls_over
 from ._charts import Charts
 from ._frames import chart_frames, monomials
+from ._neighbours import Neighbours
+from ._queries import graded
 from ._search import BallIndex
-from ._tree import SampleTree, evenly, graded
+from ._tree import SampleTree, distances_to, evenly
 
 FINEST = 18  # samples in the r/2 ball of a chart of the first level, on a surface
 FEW_COLUMNS = 4  # up to which charts can fill the space around a cloud, and not only follow its surface
 _GROWTH = 3  # from one level to the next
 _OVERLAP = 2.0  # the samples that a chart is fitted to, over those in its r/2 ball
-_INNER = 0.56  # the share of a ball's volume that counts as well covered
+LARGE = 50_000  # samples from which the time of a fit matters as much as its last per cent of error
+_INNER = 0.56, 0.68  # the share of a ball's volume that counts as well covered, in a small and a large fit
 _MOST_SEARCHED = 64  # a larger ball gets its radius from a part of the samples
 _SURROUNDINGS = 3.5  # radii of the cloud, up to which the gaps' charts go on
 
@@ -35,11 +38,11 @@ class Patches(NamedTuple):
     surface: FloatArray
     spans: IntArray
 
-    def take(self, which: Any) -> "Patches":
+    def take(self, which: Any) -> Patches:
         return Patches(*(array[which] for array in self))
 
     @classmethod
-    def concatenate(cls, parts: list["Patches"]) -> "Patches":
+    def concatenate(cls, parts: list[Patches]) -> Patches:
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     @property
@@ -117,7 +120,7 @@ class Cover:
         well. The outermost charts get no weight, so that the level fades smoothly where it ends.
         """
         X, rounds, indices = self.tree.X, [self.around_samples()], []
-        low, high, limit = X.min(axis=0), X.max(axis=0), _SURROUNDINGS * self.tree.radii[0] + 1e-300
+        (low, high, _), limit = self.tree.extent(), _SURROUNDINGS * self.tree.radii[0] + 1e-300
         budget, fresh = 8 * len(rounds[0].gaps) + 1000, rounds[0]
         while len(fresh.gaps) and budget > 0 and not self.is_whole and self.radius is None:
             rings = {
@@ -133,20 +136,15 @@ class Cover:
                 rims = np.delete(rims, index.holding(rims)[0], axis=0)
             if not len(rims):
                 break
-            fresh = self.patches(
-                balls_over(
-                    self._searched[0],
-                    SampleTree.build(rims),
-                    np.zeros(len(rims), bool),
-                    self._sizes,
-                    self.n_jobs,
-                )
-            )
+            points, done = SampleTree.build(rims), np.zeros(len(rims), bool)
+            balls = balls_over(self._searched[0], points, done, self._sizes, self.n_jobs)
+            balls = balls if self.normals else self._for_graph(balls, rounds[0], len(rounds) == 1)
+            if not len(balls.gaps):
+                break
+            fresh = self.patches(balls)
             if len(low) > FEW_COLUMNS and fresh.surface.size:
                 # The rims of curved charts drift off the manifold, into ever more room.
                 fresh = fresh.take(lengths(fresh.surface[:, 0]) < 0.08)
-            if not self.normals:  # a graph over the tangent plane can only close small holes
-                fresh = fresh.take(fresh.gaps < fresh.supports / 2)
             rounds.append(fresh)
             budget, fresh = budget - len(fresh.gaps), fresh.take(lengths(fresh.centers - X[0]) < limit)
         patches = Patches.concatenate(rounds)
@@ -154,9 +152,8 @@ class Cover:
 
     def whole(self, room: float = 1.45) -> Patches:
         """Return one chart whose r/2 ball is `room` times as wide as the cloud."""
-        X = self.tree.X
-        center = np.mean([X.min(axis=0), X.max(axis=0), X.mean(axis=0)], axis=0)[None]
-        radius = np.array([room * lengths(X - center).max() or 1.0])
+        X, center = self.tree.X, self.tree.extent().mean(axis=0)[None]
+        radius = np.array([room * distances_to(X, np.arange(len(X))[None], center).max() or 1.0])
         return self.patches(Balls(center, radius, radius, np.zeros(1), np.zeros((1, 0), int)))
 
     def at(self, centers: FloatArray) -> Patches:
@@ -181,7 +178,7 @@ class Cover:
             offsets = (X.take(rows, axis=0) - centers[:, None]) / radii[:, None, None]
             # No samples say where a bare cloud's surface runs through a gap, or beside a track.
             unknown = self.is_whole | (self.bare and X.shape[1] <= FEW_COLUMNS) & (
-                (gaps > radii / 2) | (self.dim == 1)
+                (gaps > 0.6 * radii) | (self.dim == 1)
             )
             flat = np.where(unknown, 0.0, self.flat) if self.normals else np.full(len(gaps), np.inf)
             return Patches(
@@ -189,11 +186,21 @@ class Cover:
                 supports,
                 radii,
                 gaps,
-                *chart_frames(offsets, (rows >= 0) * 1.0, dim, flat, X.shape[1] <= FEW_COLUMNS, self.falloff),
+                *chart_frames(offsets, rows >= 0, dim, flat, X.shape[1] <= FEW_COLUMNS, self.falloff),
             )
 
         parts = split(len(balls.gaps), min(1000, 2**13 / X.shape[1]))
         return Patches.concatenate(on_threads(block, [(part,) for part in parts], self.n_jobs))
+
+    @staticmethod
+    def _for_graph(balls: Balls, inner: Patches, first: bool) -> Balls:
+        """Keep the balls that close a small hole in a learned surface, or make its `first` margin.
+
+        They look no farther past their rims than the nearest `inner` chart, or they might see another sheet.
+        """
+        limits = inner.sample_radii[Neighbours(inner.centers).nearest(balls.centers, 1)[1][:, 0]]
+        radii = np.clip(limits, 1.000001 * balls.supports, balls.sample_radii)
+        return balls._replace(sample_radii=radii).take((balls.gaps < balls.supports / 2) | first)
 
     @cached_property
     def _searched(self) -> tuple[SampleTree, IntArray]:
@@ -210,7 +217,8 @@ class Cover:
         n = len(self._searched[1])
         held = min(max(round(self.size * n / len(self.tree.X)), 1), n, 256)
         fitted = min(round(_OVERLAP * max(held, 12)), n)
-        return Sizes(held, fitted, (self.radius or 0.0) / 2, _INNER ** (1 / max(self.dim, 2)), self.islands)
+        inner = float(np.interp(n, [0, LARGE], _INNER)) ** (1 / max(self.dim, 2))
+        return Sizes(held, fitted, (self.radius or 0.0) / 2, inner, self.islands)
 
     def _over(self, seeds: BoolArray) -> Balls:
         tree, rows = self._searched

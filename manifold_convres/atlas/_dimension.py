@@ -6,7 +6,8 @@ from scipy.sparse.csgraph import connected_components, dijkstra, minimum_spannin
 from scipy.spatial.distance import pdist, squareform
 
 from .._util import FloatArray, IntArray
-from ._tree import SampleTree, nearest
+from ._queries import nearest
+from ._tree import SampleTree
 
 _FEW_COLUMNS = 20
 _SITES = 48
@@ -37,9 +38,9 @@ def column_scales(
     return factors, float(np.linalg.norm(spread * factors)) or 1.0
 
 
-def estimate_dimension(X: FloatArray) -> int:
+def estimate_dimension(X: FloatArray, tree: SampleTree) -> int:
     """Return the fewest wide directions at any scale: noise adds some at small ones, curvature at large."""
-    tree = SampleTree.build(X := X * column_scales(X, 1)[0])
+    tree = tree.moved(X := X * column_scales(X, 1)[0])
     n, D = X.shape
     sites = X[np.random.default_rng(0).permutation(n)[:_SITES]]
     counts = {k: _wide_directions(_patches(tree, sites, k)) for k in (12, 24, 48, 128) if k < n / 2}

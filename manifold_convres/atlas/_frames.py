@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._util import FloatArray, IntArray
+from .._util import BoolArray, FloatArray, IntArray, kernel
 
 _MOST_NORMALS = 6
 _MOST_QUADRATIC = 6  # dimensions; beyond them a quadratic has more terms than a neighbourhood has samples
@@ -34,13 +34,16 @@ def principal_axes(centred: FloatArray, count: int) -> FloatArray:
 def monomials(u: FloatArray) -> FloatArray:
     """Return the constant and linear terms of `u`, (..., d), and in few dimensions the quadratic ones."""
     d = u.shape[-1]
-    pairs = np.array(list(combinations_with_replacement(range(d * (d <= _MOST_QUADRATIC)), 2)), int)
-    first, second = pairs.reshape(-1, 2).T
-    return np.concatenate([np.ones((*u.shape[:-1], 1)), u, u[..., first] * u[..., second]], axis=-1)
+    pairs = list(combinations_with_replacement(range(d * (d <= _MOST_QUADRATIC)), 2))
+    terms = np.ones((1 + d + len(pairs), *u.shape[:-1]))
+    terms[1 : 1 + d] = np.moveaxis(u, -1, 0)
+    for term, (a, b) in enumerate(pairs, 1 + d):
+        terms[term] = terms[1 + a] * terms[1 + b]
+    return np.moveaxis(terms, 0, -1)
 
 
 def chart_frames(
-    offsets: FloatArray, counts: FloatArray, dim: int, flat: FloatArray, layers: bool, falloff: int
+    offsets: FloatArray, counts: BoolArray, dim: int, flat: FloatArray, layers: bool, falloff: int
 ) -> Frames:
     """Return the frames of charts of unit size.
 
@@ -53,7 +56,7 @@ def chart_frames(
         Samples in and around each chart, relative to its centre. Those far away show the second direction of
         a surface where the near ones lie along a track.
     counts : ndarray of shape (C, m)
-        Zero for padding, and otherwise one.
+        False for padding.
     dim : int
         Tangent directions.
     flat : ndarray of shape (C,)
@@ -75,7 +78,7 @@ def chart_frames(
     ).copy()
     z = offsets @ axes.mT
     # The room beyond the samples lets a trend go on across a thin cloud.
-    widths = np.minimum(2 * np.abs(z * counts[..., None]).max(axis=1), 1)
+    widths = np.minimum(2 * _largest(z, counts), 1)
     design = monomials(z[..., :dim]) if dim < D else np.zeros((C, z.shape[1], 0))
     surface = np.zeros((C, design.shape[2], axes.shape[1]))
     spans = np.full(C, dim)
@@ -92,11 +95,19 @@ def chart_frames(
         axes[:, dim:], heights = turn.mT @ axes[:, dim:], z[..., dim:] @ turn
         surface[..., dim:] = quadric @ turn
         spans += np.count_nonzero(used & (variances[:, ::-1] > 0.08**2), axis=1) * layers
-        widths[:, dim:] = used * np.minimum(
-            1.8 * np.abs(heights * (nearness > 0.2)[..., None]).max(axis=1), 1
-        )
-        widths[flat == 0, dim:] = np.minimum(
-            3 * np.abs(heights * counts[..., None])[flat == 0].max(axis=1), 1
-        )
+        widths[:, dim:] = used * np.minimum(1.8 * _largest(heights, nearness > 0.2), 1)
+        widths[flat == 0, dim:] = np.minimum(3 * _largest(heights[flat == 0], counts[flat == 0]), 1)
     widths[widths < 1e-6] = 0
     return Frames(axes, widths, surface, spans)
+
+
+@kernel
+def _largest(z: FloatArray, counted: BoolArray) -> FloatArray:
+    """Return the largest size, (C, E), of each coordinate of those points, (C, m, E), that are `counted`."""
+    found = np.zeros((len(z), z.shape[2]))
+    for chart, axis in np.ndindex(found.shape):
+        most = 0.0
+        for i in range(z.shape[1]):
+            most = max(most, abs(z[chart, i, axis]) * counted[chart, i])
+        found[chart, axis] = most
+    return found

@@ -1,5 +1,7 @@
 """Nearest samples, samples that are the same site, and the space between samples."""
 
+from functools import cache
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
@@ -7,7 +9,9 @@ from scipy.spatial import cKDTree
 from scipy.spatial.distance import cdist
 from sklearn.utils.extmath import randomized_svd
 
-from .._util import FloatArray, IntArray, thread_count
+from .._util import BoolArray, FloatArray, IntArray, thread_count
+from ._queries import nearest
+from ._tree import SampleTree
 
 _SEARCH_AXES = 20
 _MOST_JOINED = 400
@@ -41,7 +45,7 @@ class Neighbours:
         return distances, found.astype(np.int32)
 
 
-def distinct_sites(X: FloatArray, n_jobs: int | None = 1) -> tuple[IntArray, IntArray]:
+def distinct_sites(X: FloatArray, n_jobs: int | None = 1) -> tuple[IntArray, IntArray, SampleTree]:
     """Merge rows that differ by rounding alone, such as longitudes 0 and 360, or a float32 copy.
 
     Returns
@@ -50,6 +54,8 @@ def distinct_sites(X: FloatArray, n_jobs: int | None = 1) -> tuple[IntArray, Int
         One row for each site, sorted along a line, which keeps neighbours close in memory.
     site : ndarray of shape (n,)
         The site of each row.
+    tree : SampleTree
+        Of the sites.
     """
     sample = X[:: 1 + len(X) // 1000]
     middle = np.median(sample, axis=0)
@@ -62,23 +68,36 @@ def distinct_sites(X: FloatArray, n_jobs: int | None = 1) -> tuple[IntArray, Int
     new[close + 1] = np.abs(X[order[close + 1]] - X[order[close]]).max(axis=1) > tolerance
     site = np.empty(len(X), dtype=np.intp)
     site[order] = np.cumsum(new) - 1
-    _, kept, merged = np.unique(_twin_groups(X[order[new]], n_jobs), return_index=True, return_inverse=True)
-    return order[new][kept], merged[site]
+    first = order[new]
+    tree = SampleTree.build(sites := X.take(first, axis=0))
+    if (groups := _twin_groups(sites, tree, n_jobs)) is None:
+        return first, site, tree
+    _, kept, merged = np.unique(groups, return_index=True, return_inverse=True)
+    return first[kept], merged[site], SampleTree.build(sites[kept])
 
 
-def _twin_groups(X: FloatArray, n_jobs: int | None) -> IntArray:
+def _twin_groups(X: FloatArray, tree: SampleTree, n_jobs: int | None) -> IntArray | None:
     """Label sites so that those far closer than their neighbours share a label, if many are.
 
     A twin with a copy of its target would predict it exactly, and make noise look like signal.
     """
-    if len(X) < 16:
-        return np.arange(len(X))
-    neighbours = Neighbours(X)
-    for points in (X[:: 1 + len(X) // 500], X):
-        distances, found = neighbours.nearest(points, 16, n_jobs)
+
+    def are_twins(distances: FloatArray) -> BoolArray:
         twins = distances < 1e-3 * distances[:, -1:]
-        if twins[:, 1].mean() < 0.03:  # more than even a random curve has
-            return np.arange(len(X))
+        return twins * (twins[:, 1].mean() >= 0.03)  # more than even a random curve has
+
+    if len(X) < 16:
+        return None
+    some, neighbours = X[:: 1 + len(X) // 500].copy(), cache(lambda: Neighbours(X))
+    wide = X.shape[1] > _SEARCH_AXES
+    first = (
+        neighbours().nearest(some, 16, n_jobs) if wide else nearest(tree, some, 16, np.full(len(some), -1.0))
+    )
+    if not are_twins(first[0]).any():
+        return None
+    distances, found = neighbours().nearest(X, 16, n_jobs)
+    if not (twins := are_twins(distances)).any():
+        return None
     pairs = sparse.coo_array((twins[twins], (np.nonzero(twins)[0], found[twins])), (len(X), len(X)))
     return connected_components(pairs, directed=False)[1]
 

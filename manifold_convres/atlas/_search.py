@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._util import FloatArray, IntArray, kernel
+from .._util import FloatArray, IntArray, inlined, kernel, linalg
+from ._queries import keep_found
+from ._tree import squared_distance
 
 _LEAF_CENTERS = 3
 _MOST_COPIES = 48  # bounds the memory where balls are too wide for cuts to separate them
@@ -26,21 +28,22 @@ class BallIndex(NamedTuple):
     balls: IntArray
 
     @classmethod
-    def build(cls, centers: FloatArray, radii: FloatArray) -> "BallIndex":
+    def build(cls, centers: FloatArray, radii: FloatArray) -> BallIndex:
         centers, radii = np.array(centers, order="C"), np.array(radii)
         return cls(centers, radii, *(array.copy() for array in _cut(centers, radii)))
 
-    def holding(self, X: FloatArray) -> tuple[IntArray, IntArray]:
+    def holding(self, X: FloatArray, rows: IntArray | None = None) -> tuple[IntArray, IntArray]:
         """Return `(rows, balls)`: every pair with `X[row]` strictly inside the ball, grouped by row."""
-        return _holding(X, *self)
+        return _holding(X, np.arange(len(X), dtype=np.int32) if rows is None else rows, *self)
 
 
-@kernel
-def _dot(A: FloatArray, i: int, B: FloatArray, j: int, size: int) -> float:
-    total = 0.0
-    for axis in range(size):
-        total += A[i, axis] * B[j, axis]
-    return total
+@inlined
+def _height(planes: FloatArray, cut: int, X: FloatArray, row: int) -> float:
+    D, plane, x = X.shape[1], planes[np.uint32(cut)], X[np.uint32(row)]
+    if D > 3:
+        return linalg.dot(X, row, planes, cut) - plane[D]
+    along = plane[0] * x[0] + (plane[1] * x[1] if D > 1 else 0.0) + (plane[2] * x[2] if D > 2 else 0.0)
+    return along - plane[D]
 
 
 @kernel
@@ -59,16 +62,14 @@ def _place_plane(planes: FloatArray, cut: int, centers: FloatArray, owned: IntAr
     for _ in range(2):
         start, longest = end, 0.0
         for ball in owned[::step]:
-            length = 0.0
-            for axis in range(D):
-                length += (centers[ball, axis] - centers[start, axis]) ** 2
+            length = squared_distance(centers, ball, centers, start)
             if length > longest:
                 end, longest = ball, length
     for axis in range(D):
         planes[cut, axis] = (centers[end, axis] - centers[start, axis]) / np.sqrt(longest + 1e-300)
-    offset = 0.0
+    planes[cut, D] = offset = 0.0
     for ball in owned[::step]:
-        offset += _dot(planes, cut, centers, ball, D)
+        offset += _height(planes, cut, centers, ball)
     planes[cut, D] = offset / len(owned[::step])
 
 
@@ -89,7 +90,7 @@ def _cut(centers: FloatArray, radii: FloatArray) -> tuple[FloatArray, IntArray, 
             _place_plane(planes, cuts, centers, stack[first : first + owned])
             below = 0
             for i in range(size):
-                heights[i] = _dot(planes, cuts, centers, stack[first + i], D) - planes[cuts, D]
+                heights[i] = _height(planes, cuts, centers, stack[first + i])
                 below += i < owned and heights[i] < 0
             if 0 < below < owned:
                 top = first + size
@@ -136,6 +137,7 @@ def _grouped(cells: IntArray, n_cells: int) -> IntArray:
 @kernel
 def _holding(
     X: FloatArray,
+    wanted: IntArray,
     centers: FloatArray,
     radii: FloatArray,
     planes: FloatArray,
@@ -143,27 +145,27 @@ def _holding(
     starts: IntArray,
     balls: IntArray,
 ) -> tuple[IntArray, IntArray]:
-    n, D = X.shape
+    n = len(wanted)
     cells, room = np.zeros(n, np.int32), 1
-    # Eight walks at a time: one alone would wait on memory at every cut.
-    for first in range(0, n if len(planes) else 0, 8):
+    # Many walks at a time: one alone would wait on memory at every cut.
+    for first in range(0, n if len(planes) else 0, 32):
         walking = True
         while walking:
             walking = False
-            for row in range(first, min(first + 8, n)):
-                cut = cells[row]
-                if cut >= 0:
-                    cells[row] = children[cut, np.int64(_dot(planes, cut, X, row, D) >= planes[cut, D])]
-                    walking = True
-    for row in range(n):
-        cells[row] = ~cells[row] if len(planes) else 0
-        room += starts[cells[row] + 1] - starts[cells[row]]
+            for i in range(np.uint64(first), np.uint64(min(first + 32, n))):
+                cut = np.uint32(max(cells[i], 0))
+                child = children[cut, np.uint32(_height(planes, cut, X, wanted[i]) >= 0)]
+                cells[i] = child if cells[i] >= 0 else cells[i]
+                walking |= cells[i] >= 0
+    for i in range(n):
+        cells[i] = ~cells[i] if len(planes) else 0
+        room += starts[cells[i] + 1] - starts[cells[i]]
     rows, found, count = np.empty(room, np.int32), np.empty(room, np.int32), 0
-    for row in _grouped(cells, len(starts)):
-        for at in range(starts[cells[row]], starts[cells[row] + 1]):
-            ball, distance = balls[at], 0.0
-            for axis in range(D):
-                distance += (X[row, axis] - centers[ball, axis]) ** 2
-            rows[count], found[count] = row, ball
-            count += distance < radii[ball] ** 2
+    for i in _grouped(cells, len(starts)):
+        row, start, size = wanted[i], np.uint64(starts[cells[i]]), starts[cells[i] + 1] - starts[cells[i]]
+        for at in range(np.uint64(size)):
+            ball = np.uint32(balls[start + at])
+            inside = squared_distance(X, row, centers, ball) < radii[ball] ** 2
+            rows[np.uint64(count) + at], found[np.uint64(count) + at] = row, np.int64(ball) if inside else -1
+        count = keep_found(found, count, count + size)
     return rows[:count], found[:count]

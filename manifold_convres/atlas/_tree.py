@@ -1,11 +1,13 @@
 """A ball tree with one sample in each node, which sees the cloud at every scale."""
 
-import heapq
 from typing import NamedTuple
 
 import numpy as np
 
-from .._util import FloatArray, IntArray, kernel
+from .._util import FloatArray, IntArray, inlined, kernel, leaf
+from .._util.lanes import LANES, load, spread, store, total
+
+_DISTORTION = 1.25  # the most by which a cell may grow or shrink, against the whole cloud, and be kept
 
 
 class SampleTree(NamedTuple):
@@ -22,9 +24,21 @@ class SampleTree(NamedTuple):
     scales: FloatArray  # (n,): that radius, or the distance to an ancestor if more. It falls with depth
 
     @classmethod
-    def build(cls, X: FloatArray) -> "SampleTree":
+    def build(cls, X: FloatArray) -> SampleTree:
         X = np.array(X, dtype=np.float64, order="C")
         return cls(X, *_build(X))
+
+    def moved(self, X: FloatArray) -> SampleTree:
+        """Return the tree of the same rows in other coordinates. The cells stay if they keep their shape."""
+        points, radii = X.take(self.order, axis=0), np.empty(len(X))
+        if self.radii[0] and _measure(points, self.stops, self.radii, radii):
+            return SampleTree(points, self.order, self.stops, radii, self.scales * (radii[0] / self.radii[0]))
+        return SampleTree.build(X)
+
+    def extent(self) -> FloatArray:
+        """Return the least, the greatest and the mean of each coordinate, (3, D)."""
+        _extent(self.X, found := np.empty((3, self.X.shape[1])))
+        return found
 
 
 def evenly(items: np.ndarray, count: int, chances: FloatArray | None = None) -> np.ndarray:
@@ -36,27 +50,70 @@ def evenly(items: np.ndarray, count: int, chances: FloatArray | None = None) -> 
     return items[np.unique(chances.cumsum().searchsorted(places * chances.sum()).clip(max=len(items) - 1))]
 
 
-@kernel
-def _square(X: FloatArray, i: int, Y: FloatArray, j: int) -> float:
-    total = 0.0
-    for axis in range(X.shape[1]):
-        total += (X[i, axis] - Y[j, axis]) ** 2
-    return total
+@inlined
+def squared_distance(X: FloatArray, i: int, Y: FloatArray, j: int) -> float:
+    """Return the squared distance between row i of X and row j of Y."""
+    D, x, y = X.shape[1], X[np.uint64(i)], Y[np.uint64(j)]
+    if D > 3:
+        sums = spread(0.0)
+        for axis in range(0, D, LANES):
+            step = load(x, axis) - load(y, axis)
+            sums += step * step
+        return total(sums)
+    return (
+        (x[0] - y[0]) ** 2 + ((x[1] - y[1]) ** 2 if D > 1 else 0.0) + ((x[2] - y[2]) ** 2 if D > 2 else 0.0)
+    )
 
 
 @kernel
-def _swap(X: FloatArray, order: IntArray, nearest: FloatArray, i: int, j: int) -> None:
+def distances_to(X: FloatArray, rows: IntArray, centers: FloatArray) -> FloatArray:
+    """Return the distances, (C, m), from each centre to its `rows` of X. That to row -1 is infinite."""
+    found = np.full(rows.shape, np.inf)
+    for i, j in np.ndindex(rows.shape):
+        if rows[i, j] >= 0:
+            found[i, j] = np.sqrt(squared_distance(X, rows[i, j], centers, i))
+    return found
+
+
+@leaf
+def _extent(X: FloatArray, out: FloatArray) -> None:
+    for axis in range(0, X.shape[1], LANES):
+        low, high, sums = spread(np.inf), spread(-np.inf), spread(0.0)
+        for i in range(len(X)):
+            x = load(X[i], axis)
+            low, high, sums = min(low, x), max(high, x), sums + x
+        for row, found in enumerate((low, high, sums / len(X))):
+            store(out[row], axis, found)
+
+
+@leaf
+def _measure(X: FloatArray, stops: IntArray, before: FloatArray, radii: FloatArray) -> bool:
+    """Write the cells' radii, unless they are out of proportion to those `before`."""
+    for start in range(len(X)):
+        most = 0.0
+        for i in range(start + 1, stops[start]):
+            most = max(most, squared_distance(X, i, X, start))
+        radii[start] = np.sqrt(most)
+        expected = before[start] / before[0] * radii[0]
+        if not expected / _DISTORTION <= radii[start] <= expected * _DISTORTION:
+            return False
+    return True
+
+
+@inlined
+def _swap(X: FloatArray, order: IntArray, nearest: FloatArray, one: int, other: int) -> None:
+    i, j = np.uint64(one), np.uint64(other)
     order[i], order[j], nearest[i], nearest[j] = order[j], order[i], nearest[j], nearest[i]
     for axis in range(X.shape[1]):
         X[i, axis], X[j, axis] = X[j, axis], X[i, axis]
 
 
-@kernel
+@inlined
 def _extreme(X: FloatArray, start: int, stop: int, Y: FloatArray, j: int, sign: float) -> int:
     """Return the row of a cell that is farthest from `Y[j]`, or with a negative `sign` the nearest."""
     best, most = start, -np.inf
     for i in range(start, stop):
-        square = sign * _square(X, i, Y, j)
+        square = sign * squared_distance(X, i, Y, j)
         if square > most:
             best, most = i, square
     return best
@@ -66,116 +123,47 @@ def _extreme(X: FloatArray, start: int, stop: int, Y: FloatArray, j: int, sign: 
 def _build(X: FloatArray) -> tuple[IntArray, IntArray, FloatArray, FloatArray]:
     n, D = X.shape
     order, stops, radii, scales = np.arange(n), np.empty(n, np.int64), np.empty(n), np.empty(n)
-    nearest, ends, pending = np.full(n, np.inf), np.empty((3, D)), [(0, n, np.inf)]
-    while pending:
-        start, stop, above = pending.pop()
-        for axis in range(D):
-            total = 0.0
+    stops[0], scales[0] = n, np.inf
+    _divide(X, order, stops, radii, scales, np.full(n, np.inf), np.empty((3, D)))
+    return order, stops, radii, scales
+
+
+@leaf
+def _divide(
+    X: FloatArray,
+    order: IntArray,
+    stops: IntArray,
+    radii: FloatArray,
+    scales: FloatArray,
+    nearest: FloatArray,
+    ends: FloatArray,
+) -> None:
+    """Divide each cell in turn. It leaves its parts their `stops`, and its scale as a bound on theirs."""
+    for start in range(len(X)):
+        stop = stops[start]
+        for axis in range(0, X.shape[1], LANES):
+            sums = spread(0.0)
             for i in range(start, stop):
-                total += X[i, axis]
-            ends[2, axis] = total / (stop - start)
+                sums += load(X[np.uint64(i)], axis)
+            store(ends[2], axis, sums / (stop - start))
         _swap(X, order, nearest, start, _extreme(X, start, stop, ends, 2, -1.0))
         far, most = start, 0.0
         for i in range(start + 1, stop):
-            square = _square(X, i, X, start)
-            nearest[i] = min(nearest[i], square)
+            square = squared_distance(X, i, X, start)
+            nearest[np.uint64(i)] = min(nearest[np.uint64(i)], square)
             if square > most:
                 far, most = i, square
-        stops[start], radii[start] = stop, np.sqrt(most)
-        scales[start] = min(above, np.sqrt(max(most, nearest[start] if start else 0.0)))
+        radii[start] = np.sqrt(most)
+        scales[start] = min(scales[start], np.sqrt(max(most, nearest[start] if start else 0.0)))
         other, middle = _extreme(X, start + 1, stop, X, far, 1.0), start + 1
-        for axis in range(D if middle < stop else 0):
+        for axis in range(X.shape[1] if middle < stop else 0):
             ends[0, axis], ends[1, axis] = X[far, axis], X[other, axis]
         for i in range(start + 1, stop):
-            if _square(X, i, ends, 0) < _square(X, i, ends, 1):
-                _swap(X, order, nearest, i, middle)
-                middle += 1
+            nearer = squared_distance(X, i, ends, 0) < squared_distance(X, i, ends, 1)
+            _swap(X, order, nearest, i, middle)  # always, which spares an unpredictable branch
+            middle += nearer
         if middle == start + 1:  # rounding hides every difference
             middle = (start + 1 + stop) // 2
         for low, high in ((middle, stop), (start + 1, middle)):
             if low < high:
-                pending.append((low, high, scales[start]))
-    return order, stops, radii, scales
-
-
-@kernel
-def nearest(tree: SampleTree, points: FloatArray, k: int, above: FloatArray) -> tuple[FloatArray, IntArray]:
-    """Return distances and indices, (n, k), of the samples nearest to each point, in rising order.
-
-    Only samples whose scale exceeds the point's entry of `above` count. If they are too few, -1 follows.
-    """
-    X, _, stops, radii, scales = tree
-    distances, found = np.full((len(points), k), np.inf), np.full((len(points), k), -1)
-    for row in range(len(points)):
-        pending = [(0, np.sqrt(_square(X, 0, points, row)))]
-        while pending:
-            i, distance = pending.pop()
-            if distance - radii[i] >= distances[row, -1] or scales[i] <= above[row]:
-                continue
-            if distance < distances[row, -1]:
-                at = k - 1
-                while at and distances[row, at - 1] > distance:
-                    distances[row, at], found[row, at] = distances[row, at - 1], found[row, at - 1]
-                    at -= 1
-                distances[row, at], found[row, at] = distance, i
-            child = i + 1
-            while child < stops[i]:
-                pending.append((child, np.sqrt(_square(X, child, points, row))))
-                if child > i + 1 and pending[-1][1] > pending[-2][1]:
-                    pending[-1], pending[-2] = pending[-2], pending[-1]
-                child = stops[child]
-    return distances, found
-
-
-@kernel
-def within(tree: SampleTree, points: FloatArray, row: int, radius: float, out: IntArray) -> int:
-    """Write the samples within `radius` of `points[row]` to `out`, while they fit. Return their number."""
-    X, _, stops, radii, _ = tree
-    i = count = 0
-    while i < len(X):
-        distance = np.sqrt(_square(X, i, points, row))
-        stop = stops[i] if distance + radii[i] <= radius else i + (distance <= radius)
-        for j in range(min(stop - i, len(out) - count)):
-            out[count + j] = i + j
-        count += stop - i
-        i = stops[i] if distance - radii[i] > radius else max(stop, i + 1)
-    return count
-
-
-@kernel
-def graded(
-    tree: SampleTree, points: FloatArray, radii: FloatArray, hollow: FloatArray, k: int, power: float
-) -> IntArray:
-    """Return `k` samples, (C, k), around each ball: dense close by, and ever sparser with the distance.
-
-    Samples within `hollow` of the centre are left out. If the others are too few, -1 follows.
-    """
-    X, _, stops, cells, scales = tree
-    found = np.full((len(points), k), -1)
-    for row in range(len(points)):
-        waiting, count = [(0.0, 0, np.sqrt(_square(X, 0, points, row)))], 0
-        while waiting and count < k:
-            _, i, distance = heapq.heappop(waiting)
-            if distance > hollow[row]:
-                found[row, count] = i
-                count += 1
-            child = i + 1
-            while child < stops[i]:
-                distance = np.sqrt(_square(X, child, points, row))
-                if distance + cells[child] > hollow[row]:
-                    remoteness = max(distance - 0.5 * cells[child], radii[row]) / radii[row]
-                    heapq.heappush(waiting, (-scales[child] / remoteness**power, child, distance))
-                child = stops[child]
-    return found
-
-
-@kernel
-def members(tree: SampleTree, centers: FloatArray, radii: FloatArray) -> tuple[IntArray, IntArray]:
-    """Return `(found, starts)`, where ball i holds the samples `found[starts[i]:starts[i + 1]]`."""
-    found, starts = np.empty(64 * len(centers), np.int64), np.zeros(len(centers) + 1, np.int64)
-    for i in range(len(centers)):
-        starts[i + 1] = starts[i] + within(tree, centers, i, radii[i], found[starts[i] :])
-        if starts[i + 1] > len(found):
-            found = np.concatenate((found[: starts[i]], np.empty(starts[i + 1], np.int64)))
-            within(tree, centers, i, radii[i], found[starts[i] :])
-    return found[: starts[-1]], starts
+                stops[low], scales[low] = high, scales[start]

@@ -29,7 +29,7 @@ from ._validation import all_or_nothing, check_atlas_parameters, check_points
 _SPARSE = 3000
 
 
-def find_dimension(sites: FloatArray, given: int | None) -> int:
+def find_dimension(sites: FloatArray, tree: SampleTree, given: int | None) -> int:
     """Return the `given` intrinsic dimension, or else estimate it."""
     D = sites.shape[1]
     if given is not None and given > D:
@@ -37,7 +37,7 @@ def find_dimension(sites: FloatArray, given: int | None) -> int:
             f"intrinsic_dim={given} exceeds the {D} coordinates of X (n_features={D}). "
             "Lower it, or leave it as None to have it estimated."
         )
-    return int(given or estimate_dimension(sites))
+    return int(given or estimate_dimension(sites, tree))
 
 
 def learn_manifold(estimator: Any, X: Any) -> tuple[Manifold, FloatArray]:
@@ -47,13 +47,12 @@ def learn_manifold(estimator: Any, X: Any) -> tuple[Manifold, FloatArray]:
     geometry = geometry.candidates(X)[0]
     with serial_blas():
         points = geometry.embed(X)
-        sites, given = (
-            points[distinct_sites(points, estimator.n_jobs)[0]],
-            estimator.intrinsic_dim or geometry.dim,
-        )
-        dim = find_dimension(sites, given)
+        first, _, tree = distinct_sites(points, estimator.n_jobs)
+        sites, given = points[first], estimator.intrinsic_dim or geometry.dim
+        dim = find_dimension(sites, tree, given)
         if len(sites) > _SPARSE and not given:  # among dense samples, noise passes for further dimensions
-            dim = min(dim, estimate_dimension(np.random.default_rng(0).choice(sites, _SPARSE, replace=False)))
+            some = np.random.default_rng(0).choice(sites, _SPARSE, replace=False)
+            dim = min(dim, estimate_dimension(some, SampleTree.build(some)))
     return Manifold(geometry, sites, dim, X.shape[1], estimator.n_jobs), X
 
 

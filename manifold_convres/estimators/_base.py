@@ -82,7 +82,8 @@ class AtlasEstimator(BaseEstimator):
         return hasattr(self, "_fitted")
 
     def _check_queries(self, X: Any) -> FloatArray:
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
         self._manifold.n_jobs = self.n_jobs
         return check_points(self, self._fitted.geometry, X, reset=False)
 
@@ -98,14 +99,14 @@ class AtlasEstimator(BaseEstimator):
         X = self._check_queries(X)
         return self._fitted.in_support(self._fitted.geometry.embed(X), self.n_jobs)
 
-    def to_torch(self) -> "torch.nn.Module":
+    def to_torch(self) -> torch.nn.Module:
         """Return the fitted function as a module of plain torch operations."""
         from ..export.torch_module import FittedModule
 
         check_is_fitted(self)
         return FittedModule(self._fitted, self.n_features_in_, self._is_scalar())
 
-    def to_convresnet(self) -> "ConvResNet":
+    def to_convresnet(self) -> ConvResNet:
         """Return the whole model as one literal float64 `nn.ConvResNet` of the embedded coordinates.
 
         Raises

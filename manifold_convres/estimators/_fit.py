@@ -41,7 +41,7 @@ class Rows(NamedTuple):
     labels: bool = False  # whether the outputs are the scores of classes
     censored: FloatArray | None = None  # (n, k): 1 where the latent value may be any higher, -1 any lower
 
-    def take(self, rows: Any, outputs: IntArray, weights: FloatArray) -> "Rows":
+    def take(self, rows: Any, outputs: IntArray, weights: FloatArray) -> Rows:
         gradients, censored = (
             a if a is None else a[rows][:, outputs] for a in (self.gradients, self.censored)
         )
@@ -207,12 +207,12 @@ class _Fitter:
 
     def construct(self, geometry: Geometry, rows: Rows, robust: bool) -> _Attempt:
         user, points, Y, weights = self.estimator, geometry.embed(rows.X), rows.Y, rows.weights[:, 0]
-        first, site = distinct_sites(points, user.n_jobs)
-        sites, means = np.ascontiguousarray(points[first]), Y[first]
+        first, site, tree = distinct_sites(points, user.n_jobs)
+        sites, means = points.take(first, axis=0), Y.take(first, axis=0)
         # Repeated measurements become one heavier sample. Their scatter still counts as error.
         if len(first) < len(Y):
             means += _site_means(Y - means[site], site, weights)
-        dim, blocks = find_dimension(sites, self.dim or geometry.dim), geometry.blocks(rows.X.shape[1])
+        dim, blocks = find_dimension(sites, tree, self.dim or geometry.dim), geometry.blocks(rows.X.shape[1])
         degree = _START_DEGREE if user.solver == "train" else MAX_DEGREE
         options = Options(
             dim, degree if user.degree is None else user.degree, user.radius,
@@ -228,7 +228,7 @@ class _Fitter:
             tangent = Manifold(geometry, sites, dim, rows.X.shape[1], user.n_jobs).tangent(rows.X)
             slopes = site_slopes(tangent, rows.gradients, weights, first, site)
             check_agreement(samples, slopes)
-        fits = construct(samples, options, weights.mean(), weights @ scatter**2 / weights.sum(), slopes)
+        fits = construct(samples, tree, options, weights.mean(), weights @ scatter**2 / weights.sum(), slopes)
         return _Attempt(geometry, dim, sites, fits, site, Y, weights, scatter)
 
 

@@ -80,5 +80,7 @@ def _weighted_terms(model: Model, points: FloatArray, directions: FloatArray | N
         rows, which, rho = next(weights, unreached)
         pieces: Any = level.pieces
         terms = pieces.terms_at(level.charts, points, rows, which, level.slots[which], along)
-        found.append((rows, level.slots[which], jets.product(rho[..., None], terms)))
+        weighted = np.zeros(terms.shape)
+        jets.add_products(weighted, np.arange(len(rows), dtype=np.int32), rho, terms)
+        found.append((rows, level.slots[which], weighted))
     return found

@@ -42,7 +42,7 @@ class Targets(NamedTuple):
             gradients[censored != 0] = np.nan  # at a bound, a gradient says nothing of the latent values
         return Rows(self.X, link.latent(self.Y), weights, gradients, noise, censored=censored)
 
-    def without(self, outliers: BoolArray) -> "Targets":
+    def without(self, outliers: BoolArray) -> Targets:
         """Discount the targets that have a latent value among the `outliers`."""
         cells: Any = outliers.reshape(len(self.Y), -1, self.Y.shape[1]).any(axis=1)
         rows = np.union1d(self.outliers, self.places[cells.any(axis=1)])
@@ -147,7 +147,7 @@ def _check_single_valued(points: FloatArray, Y: FloatArray) -> None:
     """Refuse two values at one site, which no function can reproduce. NaN is no value."""
     for column in Y.T:
         rows = np.flatnonzero(~np.isnan(column))
-        first, site = distinct_sites(points[rows])
+        first, site, _ = distinct_sites(points[rows])
         differs = np.abs(column[rows] - column[rows[first[site]]]) > 1e-7 * np.abs(column[rows]).max()
         if differs.any():
             one, other = sorted(rows[[at := differs.argmax(), first[site[at]]]])

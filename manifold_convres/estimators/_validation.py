@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import wraps
 from numbers import Integral, Real
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from sklearn.utils import check_array, check_scalar
@@ -12,14 +12,12 @@ from sklearn.utils.validation import validate_data
 from .._util import FloatArray
 from ..manifolds import Geometry
 
-Method = TypeVar("Method", bound=Callable[..., Any])
-
 MAX_SAMPLES = 100_000_000
 MAX_COLUMNS = 100_000
 _LARGEST = 1e140  # squared distances must not overflow
 
 
-def all_or_nothing(fit: Method) -> Method:
+def all_or_nothing[Method: Callable[..., Any]](fit: Method) -> Method:
     """Make a `fit` that fails, or is interrupted, leave the estimator as it was."""
 
     @wraps(fit)
@@ -56,7 +54,15 @@ def check_points(estimator: Any, geometry: Geometry, X: Any, reset: bool) -> Flo
         raise ValueError(
             f"X has shape {shape}; the limits are {MAX_SAMPLES:,} rows and {MAX_COLUMNS:,} columns."
         )
-    X = validate_data(estimator, X, reset=reset, dtype=np.float64, order="C", ensure_all_finite=False)
+    # scikit-learn takes longer to accept a plain row than the model takes to evaluate it.
+    plain = type(X) is np.ndarray and X.dtype == np.float64 and X.flags.c_contiguous and X.size
+    if (
+        reset
+        or not plain
+        or shape[1:] != (estimator.n_features_in_,)
+        or hasattr(estimator, "feature_names_in_")
+    ):
+        X = validate_data(estimator, X, reset=reset, dtype=np.float64, order="C", ensure_all_finite=False)
     return _finite(X, "X")
 
 

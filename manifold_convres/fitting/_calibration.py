@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._util import FloatArray, lengths
-from ..atlas import SOFT_EDGE, Charts
+from .._util import FloatArray
+from ..atlas import SOFT_EDGE, Charts, distances_to
 from ..model import ErrorBars, Level, Polynomials
 from .constructed import Construction
 
@@ -20,7 +20,7 @@ def calibrate(fit: Construction, squared_errors: FloatArray) -> ErrorBars:
     """
     tree, (centers, supports, _, _, rows) = fit.cover.tree, fit.cover.balls
     (C, m), k = rows.shape, squared_errors.shape[1]
-    weights = 1 / (1 + (lengths(tree.X[rows] - centers[:, None]) / supports[:, None]) ** 4)
+    weights = 1 / (1 + ((distances_to(tree.X, rows, centers) / supports[:, None]) ** 2) ** 2)
     count = weights.sum(axis=1, keepdims=True)
     average = csr_array(((weights / count).ravel(), rows.ravel(), m * np.arange(C + 1)), (C, len(tree.X)))
     squares = squared_errors[tree.order] / np.exp(fit.log_variance.offset)
@@ -33,7 +33,7 @@ def calibrate(fit: Construction, squared_errors: FloatArray) -> ErrorBars:
     # Few samples cannot shrink a variance all the way, and they give Student's t, whose intervals are wider.
     factors = factors ** np.where(factors < 1, 1 - 0.3 / (count + 0.3) ** 1.5, 1) * (1 + 1.5 / count)
     unexplained = average @ (squares - explained) * (1 + 6 / count)
-    roots = np.sqrt(factors), (average @ variances**0.25) ** 2, np.sqrt(unexplained)
+    roots = np.sqrt(factors), (average @ np.sqrt(np.sqrt(variances))) ** 2, np.sqrt(unexplained)
     # The balls cover the samples alone. At twice their area they leave no holes, but those that are a good
     # part of the cloud would then vouch for space far beyond it.
     radii = 2 * supports * np.sqrt(2 - np.minimum(3 * supports / (tree.radii[0] + 1e-300), 1))

@@ -22,11 +22,11 @@ class Slopes(NamedTuple):
     values: FloatArray
 
     @classmethod
-    def none(cls, samples: Samples) -> "Slopes":
+    def none(cls, samples: Samples) -> Slopes:
         n, D, k = *samples.X.shape, samples.Y.shape[1]
         return cls(np.empty((n, 0, D)), np.empty((n, 0, k)))
 
-    def orthonormal(self) -> "Slopes":
+    def orthonormal(self) -> Slopes:
         """Return the same knowledge along orthonormal directions, in which all slopes have one noise."""
         if not self.directions.size:
             return self

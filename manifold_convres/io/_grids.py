@@ -58,7 +58,7 @@ class GridTable(Table):
     dims: tuple[str, ...]
 
     @classmethod
-    def of(cls, path: Path, data: Any, names: Sequence[str], dims: tuple[str, ...]) -> "GridTable":
+    def of(cls, path: Path, data: Any, names: Sequence[str], dims: tuple[str, ...]) -> GridTable:
         """Return the variables `names` of an xarray Dataset, at every node of `dims`."""
         sizes = {dim: data.sizes[dim] for dim in dims}
         arrays = {name: data[name].variable.set_dims(sizes).values.ravel() for name in names}
@@ -67,7 +67,7 @@ class GridTable(Table):
 
     def where(self, row: int) -> str:
         index = np.unravel_index(row, [self.coordinates.sizes[dim] for dim in self.dims])
-        return f"at {', '.join(map('{}[{}]'.format, self.dims, index))} of {self.path}"
+        return f"at {', '.join(map('{}[{}]'.format, self.dims, index, strict=True))} of {self.path}"
 
     def require_spanned(self, coordinates: Sequence[str]) -> None:
         """Refuse a dimension along which no coordinate changes: its slices would pass for repeats."""
@@ -193,7 +193,7 @@ def _usual_region(model: Any, axes: list[Axis]) -> FloatArray:
 def _end(value: Any) -> float:
     try:
         return float(days([str(value)], 0)[0] if is_date(str(value)) else value)
-    except (CellError, TypeError, ValueError):
+    except CellError, TypeError, ValueError:
         raise ValueError(
             f"An end of a region is a number or a date such as 2024-01-31, not {value!r}."
         ) from None

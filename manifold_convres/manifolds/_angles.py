@@ -125,7 +125,7 @@ class LonLat(_Angular):
         return Tangent(np.stack([east, north], axis=2), basis, -2 * self.embed(X))
 
     @classmethod
-    def from_state(cls, state: State) -> "LonLat":
+    def from_state(cls, state: State) -> LonLat:
         return cls(bool(state["degrees"]))
 
 
@@ -192,5 +192,5 @@ class Angles(_Angular):
         return super().state() | {"dim": np.array(self.dim or 0)}
 
     @classmethod
-    def from_state(cls, state: State) -> "Angles":
+    def from_state(cls, state: State) -> Angles:
         return cls(bool(state["degrees"]), dim=int(state["dim"]) or None)

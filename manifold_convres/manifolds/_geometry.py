@@ -51,7 +51,7 @@ class Geometry:
         """Turn points in the space's own shape into rows. Anything else passes untouched."""
         return X
 
-    def candidates(self, X: FloatArray) -> list["Geometry"]:
+    def candidates(self, X: FloatArray) -> list[Geometry]:
         """Check the whole training set `X`, of shape (n, D), and return the embeddings worth fitting."""
         return [self]
 
@@ -92,7 +92,7 @@ class Geometry:
         return {"kind": np.array(type(self).__name__)}
 
     @classmethod
-    def from_state(cls, state: State) -> "Geometry":
+    def from_state(cls, state: State) -> Geometry:
         """Invert `state`."""
         return cls()
 

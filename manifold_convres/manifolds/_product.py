@@ -124,7 +124,7 @@ class Product(Geometry):
         return super().state() | {"count": np.array(len(self.factors))} | parts
 
     @classmethod
-    def from_state(cls, state: State) -> "Product":
+    def from_state(cls, state: State) -> Product:
         from ._resolve import restore_geometry
 
         parts: dict[int, dict[str, np.ndarray]] = {}

@@ -78,5 +78,5 @@ class Quaternions(Geometry):
         return super().state() | {"scalar_first": np.array(bool(self.scalar_first))}
 
     @classmethod
-    def from_state(cls, state: State) -> "Quaternions":
+    def from_state(cls, state: State) -> Quaternions:
         return cls(bool(state["scalar_first"]))

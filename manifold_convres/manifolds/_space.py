@@ -98,7 +98,7 @@ class Space(Geometry):
         self._source: Any = None
 
     @classmethod
-    def from_geomstats(cls, space: Any) -> "Space":
+    def from_geomstats(cls, space: Any) -> Space:
         """Describe a geomstats manifold."""
         name = type(space).__name__.lstrip("_")
         described = cls(name, tuple(map(int, space.shape)), int(space.dim), _factors_of(space) or [])
@@ -175,7 +175,7 @@ class Space(Geometry):
         }
 
     @classmethod
-    def from_state(cls, state: State) -> "Space":
+    def from_state(cls, state: State) -> Space:
         kinds, sizes = state["factors"].tolist(), state["sizes"].tolist()
         factors = [FACTORS[kind](*size) for kind, size in zip(kinds, sizes, strict=True)]
         return cls(str(state["name"]), tuple(state["shape"].tolist()), int(state["dim"]), factors)

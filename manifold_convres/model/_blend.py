@@ -40,7 +40,7 @@ class Level:
     pieces: Pieces
 
     @classmethod
-    def gated(cls, charts: Charts, which: IntArray, gates: FloatArray, pieces: Pieces) -> "Level":
+    def gated(cls, charts: Charts, which: IntArray, gates: FloatArray, pieces: Pieces) -> Level:
         """Make a level from gates and pieces for the charts `which`, in rising order; the others are shut."""
         everywhere = np.zeros(len(charts))
         everywhere[which] = gates
@@ -51,7 +51,7 @@ class Level:
             charts, everywhere = charts[near], everywhere[near]
         return cls(charts, everywhere, pieces if gates.all() else pieces[np.flatnonzero(gates)])
 
-    def within(self, axis: int, low: float, high: float) -> "Level":
+    def within(self, axis: int, low: float, high: float) -> Level:
         """Return the part of the level that reaches the slab from `low` to `high` along a coordinate axis."""
         middles, supports = self.charts.centers[:, axis], self.charts.radii / 2
         near = np.flatnonzero((middles + supports >= low) & (middles - supports <= high))
@@ -74,8 +74,9 @@ class Level:
 def blend(levels: Sequence[Level], X: FloatArray, directions: FloatArray | None = None) -> FloatArray:
     r"""Return the jet, (J, n, k), of :math:`\sum_i \rho_i(x)\, f_i(x)` along `directions`, (n, t, D)."""
     weights = partition([level.charts for level in levels], [level.gates for level in levels], X, directions)
-    result: Any = 0
+    result: Any = None
     for level, (rows, which, rho) in zip(levels, weights, strict=False):
         values = level.pieces.jets(level.charts, X, rows, which, level.slots.take(which), directions)
-        result += jets.sum_by_row(jets.product(rho[..., None], values), rows, len(X))
+        result = np.zeros((len(rho), len(X), values.shape[2])) if result is None else result
+        jets.add_products(result, rows, rho, values)
     return result

@@ -8,6 +8,8 @@ from .._util import FloatArray, has_remote_workers, jets, kernel, on_threads, on
 from ._blend import Level, blend
 from ._polynomials import saturate
 
+_FEW = 1000  # points, for which another thread does not pay
+
 
 @dataclass(frozen=True)
 class Model:
@@ -60,7 +62,9 @@ class Model:
         X, directions = self.mapped(X), None if directions is None else self.stretched(directions)
         rows = 1 if directions is None else directions.shape[1] + 2
         largest = min(65_536, 2**21 / (rows * (X.shape[1] + 8 * len(self.scale))))
-        parts = split(len(X), min(largest, max(1000, len(X) / worker_count(n_jobs) + 1)))
+        if len(X) <= min(largest, _FEW):
+            return self._jets(X, directions)
+        parts = split(len(X), min(largest, max(_FEW, len(X) / worker_count(n_jobs) + 1)))
         if len(parts) > 1 and has_remote_workers():
             return self._jets_remotely(X, directions, parts, n_jobs)
         tasks = [(X[part], None if directions is None else directions[part]) for part in parts]
@@ -81,8 +85,8 @@ class Model:
 
     def _jets(self, X: FloatArray, directions: FloatArray | None) -> FloatArray:
         # Writable C arrays are the one signature that the kernels are compiled for.
-        along = None if directions is None else np.require(directions, np.float64, ["C", "W"])
-        jet = blend(self.levels, np.require(X, np.float64, ["C", "W"]), along)
+        along = None if directions is None else np.array(directions, np.float64, order="C")
+        jet = blend(self.levels, np.array(X, np.float64, order="C"), along)
         if self.linear_limit is not None:
             jet = jets.compose(jet, *_saturated(np.ascontiguousarray(jet[0]), self.linear_limit))
         jet *= self.scale

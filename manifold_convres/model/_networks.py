@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._util import FloatArray, IntArray, kernel, lapack
+from .._util import FloatArray, IntArray, kernel, linalg
 from ..atlas import Charts
 
 
@@ -57,7 +57,7 @@ class Networks:
     taps: IntArray
     device: str
 
-    def __getitem__(self, slots: IntArray) -> "Networks":
+    def __getitem__(self, slots: IntArray) -> Networks:
         used, owners = np.unique(self.owners[slots], return_inverse=True)
         return replace(
             self, origins=self.origins[used], axes=self.axes[used], weights=[w[used] for w in self.weights],
@@ -136,7 +136,7 @@ def _convolve(inputs: FloatArray, weight: FloatArray, taps: IntArray, rows: int)
         for tap in range(count):
             for channel in range(channels * (row + taps[tap] < length)):
                 windows[j * rows + row, channel * count + tap] = inputs[j, row + taps[tap], channel]
-    return lapack.multiply(windows, weight, False).reshape(J, rows, -1)
+    return linalg.multiply(windows, weight, False).reshape(J, rows, -1)
 
 
 @kernel
@@ -170,7 +170,7 @@ def _ensembles(
                                 state[j, row, unit] += hidden[j, row, unit]
                                 hidden[j, row, unit] = state[j, row, unit]
             readout = weights[owners[i], member, start:].reshape(-1, k)
-            value = lapack.multiply(np.hstack((state.reshape(J, -1), z[i])), readout[:-1], False)
+            value = linalg.multiply(np.hstack((state.reshape(J, -1), z[i])), readout[:-1], False)
             for output in range(k):
                 free = value[0, output] + readout[-1, output]
                 clipped = min(max(free, bounds[owners[i], 0, output]), bounds[owners[i], 1, output])

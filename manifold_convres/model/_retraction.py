@@ -1,16 +1,18 @@
 """Tangent planes and curvature of a bare point cloud, from a fit of the cloud to itself."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from .._util import FloatArray, lengths, on_threads, split
+from .._util import FloatArray, kernel, lengths, linalg
 from ..atlas import Neighbours
+from ..atlas.surface import landmarks
 from ..manifolds import Tangent
 from ._model import Model
 
 _FEW_COORDINATES = 8
-_NEAR, _MOST_STEPS, _CLOSE = 16, 20, 1e-6
+_NEAR, _MOST_STEPS, _CLOSE = 12, 20, 1e-6
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,13 @@ class Retraction:
     model: Model
     centers: Neighbours
     frames: FloatArray
-    nodes: Neighbours  # samples on the manifold, with no crowds along tracks
+    samples: FloatArray
+
+    @cached_property
+    def nodes(self) -> Neighbours:
+        """Samples on the manifold, with no crowds along tracks."""
+        some = landmarks(self.samples, self.frames.shape[1], len(self.samples), 1)
+        return Neighbours(self.model.jets(some)[0])
 
     def project(self, X: FloatArray, n_jobs: int | None) -> FloatArray:
         """Return the closest points, (n, D): the least distance to G(z), for z near the nearest node.
@@ -66,9 +74,7 @@ class Retraction:
             else self.frames[self.centers.nearest(X, 1, n_jobs)[1][:, 0]]
         )
         for _ in range(1 if few else 2):
-            images = self.model.jets(X, basis, n_jobs)[1:-1].transpose(1, 0, 2)
-            parts = [(images[part], dim) for part in split(n, 4096)]
-            basis = np.concatenate(on_threads(_leading_directions, parts, n_jobs))
+            basis = _leading_directions(self.model.jets(X, basis, n_jobs)[1:-1], dim)
         bend = np.zeros((n, D))
         if curvature:
             bend = self.model.jets(X, basis, n_jobs)[-1]
@@ -77,5 +83,26 @@ class Retraction:
         return Tangent(basis.mT, basis, np.einsum("nA,AD->nD", bend, self.axes))
 
 
+@kernel
 def _leading_directions(vectors: FloatArray, count: int) -> FloatArray:
-    return np.linalg.svd(vectors, full_matrices=False).Vh[:, :count]
+    """Return orthonormal bases, (n, count, D), for `vectors`, (t, n, D), by Gram-Schmidt with pivoting."""
+    t, n, D = vectors.shape
+    bases, rest = np.empty((n, count, D)), np.empty((t + count, D))
+    for row in range(n):
+        size = 1e-100
+        for i, axis in np.ndindex(t, D):
+            rest[i, axis], size = vectors[i, row, axis], max(size, abs(vectors[i, row, axis]))
+        for i, axis in np.ndindex(count, D):  # far from the samples G is constant, and any plane will do
+            rest[t + i, axis] = 1e-7 * size * (i == axis)
+        for j in range(count):
+            best, most = 0, 0.0
+            for i in range(len(rest)):
+                if linalg.dot(rest, i, rest, i) > most:
+                    best, most = i, linalg.dot(rest, i, rest, i)
+            for axis in range(D):
+                bases[row, j, axis] = rest[best, axis] / np.sqrt(most)
+            for i in range(len(rest) * (j + 1 < count)):
+                along = linalg.dot(rest, i, bases[row], j)
+                for axis in range(D):
+                    rest[i, axis] -= along * bases[row, j, axis]
+    return bases

@@ -75,7 +75,7 @@ class ConvResNetAtlas(Constants):
         )
         self.atlas, self.depth, self.out_features, self.n_coordinates = atlas, depth, out_features, K
         self.embedding = Embedding(atlas._manifold.geometry, atlas.n_features_in_)
-        self.levels = torch.nn.ModuleList(map(GatedCharts, atlas._levels, atlas._gates))
+        self.levels = torch.nn.ModuleList(map(GatedCharts, atlas._levels, atlas._gates, strict=True))
         self.firsts = np.cumsum([0, *map(len, atlas.levels_[:-1])]).tolist()
         self.weights = torch.nn.ParameterList(
             random_stack(len(atlas.radii_), K, out_features, n_blocks, n_channels, depth, kernel_size)

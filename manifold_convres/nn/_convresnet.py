@@ -150,7 +150,7 @@ class ConvResNet(torch.nn.Module):
         readout_weight: Tensor,
         readout_bias: Tensor,
         squeeze: bool = True,
-    ) -> "ConvResNet":
+    ) -> ConvResNet:
         """Return the network with given weights. A layer may stand in many places, and is stored once.
 
         Parameters

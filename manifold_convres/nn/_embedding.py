@@ -24,7 +24,7 @@ class Embedding(torch.nn.Module):
         self.geometry, self.mesh = geometry, _MeshEmbedding(geometry) if isinstance(geometry, Mesh) else None
         if isinstance(geometry, Product):
             self.counts = geometry.counts(n_features)
-            self.factors = torch.nn.ModuleList(map(Embedding, geometry.factors, self.counts))
+            self.factors = torch.nn.ModuleList(map(Embedding, geometry.factors, self.counts, strict=True))
 
     def forward(self, X: Tensor) -> Tensor:
         match geometry := self.geometry:

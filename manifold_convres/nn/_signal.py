@@ -14,7 +14,7 @@ _serials = itertools.count()
 class Units:
     """A group of neurons, ``relu(source)``; with no source, channels of the state that a block reads."""
 
-    def __init__(self, size: int, source: "Signal | None" = None) -> None:
+    def __init__(self, size: int, source: Signal | None = None) -> None:
         self.size = size
         self.source = source
         self.depth: int = 0 if source is None else 1 + max((units.depth for units in source.terms), default=0)
@@ -38,15 +38,15 @@ class Signal:
     def __len__(self) -> int:
         return len(self.bias)
 
-    def __getitem__(self, index: slice | ArrayLike) -> "Signal":
+    def __getitem__(self, index: slice | ArrayLike) -> Signal:
         rows = np.atleast_1d(np.arange(len(self))[index if isinstance(index, slice) else np.asarray(index)])
         return _pruned({units: matrix[rows] for units, matrix in self.terms.items()}, self.bias[rows])
 
-    def __rmatmul__(self, left: ArrayLike) -> "Signal":
+    def __rmatmul__(self, left: ArrayLike) -> Signal:
         left = np.atleast_2d(np.asarray(left, dtype=float))
         return _pruned({units: left @ matrix for units, matrix in self.terms.items()}, left @ self.bias)
 
-    def __add__(self, other: "Signal | ArrayLike") -> "Signal":
+    def __add__(self, other: Signal | ArrayLike) -> Signal:
         other = other if isinstance(other, Signal) else constant(other)
         bias = self.bias + other.bias
         terms: dict[Units, FloatArray] = {}
@@ -54,30 +54,30 @@ class Signal:
             terms[units] = terms.get(units, np.zeros((len(bias), 1))) + matrix
         return Signal(terms, bias)
 
-    def __mul__(self, factor: ArrayLike) -> "Signal":
+    def __mul__(self, factor: ArrayLike) -> Signal:
         factor = np.atleast_1d(np.asarray(factor, dtype=float))
         terms = {units: factor[:, None] * matrix for units, matrix in self.terms.items()}
         return Signal(terms, factor * self.bias)
 
-    def __radd__(self, other: ArrayLike) -> "Signal":
+    def __radd__(self, other: ArrayLike) -> Signal:
         return self + other
 
-    def __rmul__(self, factor: ArrayLike) -> "Signal":
+    def __rmul__(self, factor: ArrayLike) -> Signal:
         return self * factor
 
-    def __truediv__(self, divisor: ArrayLike) -> "Signal":
+    def __truediv__(self, divisor: ArrayLike) -> Signal:
         return self * (1 / np.asarray(divisor, dtype=float))
 
-    def __neg__(self) -> "Signal":
+    def __neg__(self) -> Signal:
         return self * -1
 
-    def __sub__(self, other: "Signal | ArrayLike") -> "Signal":
+    def __sub__(self, other: Signal | ArrayLike) -> Signal:
         return self + -(other if isinstance(other, Signal) else constant(other))
 
-    def __rsub__(self, other: ArrayLike) -> "Signal":
+    def __rsub__(self, other: ArrayLike) -> Signal:
         return -self + other
 
-    def sum(self) -> "Signal":
+    def sum(self) -> Signal:
         """Return the sum of the entries, as a signal of length one."""
         return self.__rmatmul__(np.ones(len(self)))
 

@@ -50,9 +50,7 @@ def atlas(
     canvas, charts = Subject.of(model, X).view(view, ax), fitted._open[level]
     points = call(fitted._embed, canvas.points)
     rows, balls = charts.index.holding(points)
-    bumps = sparse.csc_array(
-        (charts.bumps(points, rows, balls)[0], (rows, balls)), (len(points), len(charts))
-    )
+    bumps = sparse.csc_array((charts.bumps(points, rows, balls), (rows, balls)), (len(points), len(charts)))
     if isinstance(canvas, Line):
         _curves(canvas, bumps)
     else:

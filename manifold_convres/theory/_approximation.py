@@ -38,7 +38,7 @@ def approximate(
     radius: float | None = None,
     levels: int | None = None,
     random_state: int = 0,
-) -> "Approximation":
+) -> Approximation:
     """Construct the ConvResNet that approximates `f` and its gradient, on a cube or on a manifold.
 
     If `f` has `smoothness` bounded derivatives, the error in W^{s,p} falls as ``resolution^(s - smoothness)``

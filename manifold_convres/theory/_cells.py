@@ -6,15 +6,13 @@ through it stays right at kinks, where autograd through literal ReLUs does not.
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import nn
 from .._util import FloatArray, IntArray
-
-Value = TypeVar("Value", Tensor, nn.Signal)
 
 
 def square(t: Tensor, levels: int) -> Tensor:
@@ -32,7 +30,7 @@ def unit_clip(t: Tensor) -> Tensor:
     return torch.where((t > 0) & (t < 1), t, t.detach().clamp(0, 1))
 
 
-def _term(
+def _term[Value: (Tensor, nn.Signal)](
     y: Sequence[Value],
     factors: Sequence[Value],
     coef: Any,

@@ -46,7 +46,7 @@ def triangulate(patches: Patches, X: FloatArray, spacing: FloatArray) -> IntArra
 def partition(charts: Charts, X: FloatArray) -> tuple[IntArray, IntArray, FloatArray]:
     """Return the pairs of a row and a patch that holds it, and their weights."""
     rows, which = charts.index.holding(X)
-    bumps = charts.bumps(X, rows, which)[0] ** 2 + 1e-300
+    bumps = charts.bumps(X, rows, which) ** 2 + 1e-300
     return rows, which, bumps / np.bincount(rows, bumps)[rows]
 
 
@@ -75,7 +75,7 @@ class Elements(NamedTuple):
         X: FloatArray,
         charts: Charts,
         stretch: FloatArray,
-    ) -> "Elements":
+    ) -> Elements:
         """Return those of `patches`, which are the `charts` from `first` on."""
         (offsets, u), terms, (C, _, corners) = patches.locate(X), patches.terms, simplices.shape
         (barycentric, shares), each = gauss_rule(corners - 1), np.arange(C)[:, None, None]

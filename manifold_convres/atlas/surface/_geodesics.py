@@ -25,7 +25,7 @@ class Located(NamedTuple):
     cells: IntArray
 
     @classmethod
-    def flat(cls, points: FloatArray, cells: IntArray) -> "Located":
+    def flat(cls, points: FloatArray, cells: IntArray) -> Located:
         return cls(np.ascontiguousarray(points), np.empty((len(points), 0, points.shape[1])), cells)
 
 
@@ -40,7 +40,7 @@ class Links(NamedTuple):
     @classmethod
     def between(
         cls, nodes: Located, linked: sparse.csr_array, seen: sparse.csr_array, near: sparse.csr_array
-    ) -> "Links":
+    ) -> Links:
         return cls(nodes, _rows(linked.sorted_indices(), nodes, nodes), seen, near)
 
     def distances(self, A: Located, B: Located, n_jobs: int | None) -> FloatArray:

@@ -8,7 +8,8 @@ import numpy as np
 from ..._util import FloatArray, IntArray, on_threads, split
 from .._balls import Balls, Sizes, balls_at, balls_over
 from .._frames import principal_axes
-from .._tree import SampleTree, evenly, members
+from .._queries import members
+from .._tree import SampleTree, evenly
 from ._polynomials import Monomials, monomials, orthonormaliser
 
 #: By dimension, the samples in a patch, and in the smaller one that serves where that is not smooth.
@@ -29,7 +30,7 @@ class Patches(NamedTuple):
     rows: IntArray  # (C, m)
     roughness: FloatArray  # (C,): the root mean square by which a polynomial misses the samples, in radii
 
-    def take(self, which: Any) -> "Patches":
+    def take(self, which: Any) -> Patches:
         return Patches(*(array[which] for array in self))
 
     @property

@@ -36,7 +36,7 @@ def basis(thinness: tuple[int, ...], count: int, degree: int) -> Basis:
         angles = 2 * np.pi * u[:, 1]
         spread = np.c_[np.cos(angles), np.sin(angles)] if wide == 2 else unit(norm.ppf(u[:, 1 : wide + 1]))
         pool[:, :wide] = spread * np.sin(np.pi / 2 * u[:, :1]) ** (1 / wide)
-    values = evaluate(terms, LINEAR_LIMIT * pool.T.copy())
+    values = evaluate(terms, LINEAR_LIMIT * pool.T.copy(), np.ones(len(pool)))
     # Evenly spread nodes come first. Discrete Leja points, the pivots of the rest, keep it stable.
     coarse = min(M, max(K + 1, round(0.33 * M)))
     even = round(1.8 * coarse) + 2
@@ -80,10 +80,12 @@ def choose_terms(thinness: tuple[int, ...], count: int, degree: int) -> IntArray
 
 
 @kernel
-def evaluate(terms: IntArray, u: FloatArray) -> FloatArray:
-    """Return the terms, (M, n), at points `u`, (K, n)."""
+def evaluate(terms: IntArray, u: FloatArray, factors: FloatArray) -> FloatArray:
+    """Return the terms, (M, n), at points `u`, (K, n), each point's times one of the `factors`."""
     n = u.shape[1]
-    B, lower = np.ones((len(terms), n), u.dtype), np.zeros((len(terms), len(u), 2), np.uint16)
+    B, lower = np.empty((len(terms), n), u.dtype), np.zeros((len(terms), len(u), 2), np.uint16)
+    for i in range(n):
+        B[0, i] = factors[i]
     # The recurrence runs on whole terms: parent * T_p = 2 u * (parent * T_(p-1)) - parent * T_(p-2).
     for term in range(1, len(terms)):
         parent, j, p = terms[term, 0], terms[term, 1], terms[term, 2]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._util import BoolArray, FloatArray, IntArray
+from ..._util import BoolArray, FloatArray, IntArray, lengths
 from ...atlas import (
     FULL_COVER,
     SOFT_EDGE,
@@ -86,12 +86,13 @@ class Construction(NamedTuple):
 
 def construct(
     samples: Samples,
+    given: SampleTree,
     options: Options,
     row_weight: float = 1.0,
     scatter: FloatArray | float = 0.0,
     slopes: Slopes | None = None,
 ) -> list[Construction]:
-    """Fit the outputs, in groups that share a prior.
+    """Fit the outputs, in groups that share a prior. A tree of the samples is `given`.
 
     A new observation has the weight `row_weight`, and at least the variance `scatter` of repeated ones.
     """
@@ -106,11 +107,11 @@ def construct(
     rounding = (rounding_variance(Y) if options.noise is None else options.noise**2 / factor) / unit**2
     least = np.maximum(scatter / unit**2, rounding * factor**known)
     samples = Samples(X, (Y - offset) / unit, weights / weights.mean())
-    for prior, outputs in learn_priors(samples, rounding, options):
+    for prior, outputs in learn_priors(samples, given, rounding, options):
         metric = prior.metric / np.linalg.svd(prior.metric)[1][-1] if np.ndim(prior.metric) else None
         prior = prior.in_metric(np.array(1.0) if metric is None else metric)
         model = Model([], offset[outputs], (unit * (scale > 0))[outputs], origin, metric)
-        tree = SampleTree.build(model.mapped(X))
+        tree = given.moved(model.mapped(X))
         own = Samples(tree.X, samples.Y.take(outputs, axis=1)[tree.order], samples.weights[tree.order])
         directions, values = slopes.directions[tree.order], slopes.values[tree.order][..., outputs]
         own_slopes = Slopes(model.stretched(directions), values / unit[outputs]).orthonormal()
@@ -163,6 +164,9 @@ def _fit_levels(solvers: list[LevelSolver]) -> tuple[list[Built], FloatArray]:
     *finer, top = select_size(solvers)
     (X, Y, _), (patches, open_) = top.samples, top.cover.with_gaps()
     fit = top.fit(patches.take(open_), show=True)
+    if top.options.graph and not (sound := _on_one_sheet(fit)).all():
+        patches, open_ = patches.take(open_).take(sound), np.ones(sound.sum(), bool)
+        fit = top.fit(patches)
     charts = patches.charts(SOFT_EDGE if top.cover.is_whole else FULL_COVER)
     levels, (total, sums) = [_built(charts, open_ * 1.0, fit), *_far_field(top)], fit.sums(len(X))
     held_out, outside = sums / np.maximum(total, 1e-300)[:, None, None], total < 1e-9
@@ -183,6 +187,14 @@ def _fit_levels(solvers: list[LevelSolver]) -> tuple[list[Built], FloatArray]:
     return levels, held_out
 
 
+def _on_one_sheet(fit: Fit) -> BoolArray:
+    """Return the charts of a surface to keep. A ball off the samples may reach another sheet."""
+    (_, supports, _, gaps, *_), units = fit.patches, np.ptp(fit.solver.samples.X, axis=0) / 2
+    misses = np.bincount(fit.owners, lengths(fit.held_out[:, 0] * units), len(gaps))
+    misses = misses / (np.bincount(fit.owners, minlength=len(gaps)).clip(1) * supports)
+    return (gaps == 0) | (misses < max(0.01, 3 * np.median(misses)))
+
+
 def _refine(solver: LevelSolver, seeds: BoolArray, held_out: FloatArray) -> tuple[Built, FloatArray] | None:
     """Fit finer charts around `seeds`. If they gain, return them, gated, and the new `held_out`."""
     n, weights = len(held_out), solver.samples.weights
@@ -192,7 +204,7 @@ def _refine(solver: LevelSolver, seeds: BoolArray, held_out: FloatArray) -> tupl
     rows, starts = members(solver.cover.tree, patches.centers, patches.sample_radii)
     own = sums[:, 0] / np.maximum(total, 1e-300)[:, None]
     gates = stacking_gates(rows, starts, own, held_out[:, 0], weights * (total > FULL_COVER))
-    (taken, sums), q = fit.sums(n, gates), normaliser(total[None], SOFT_EDGE)[0, :, None, None]
+    (taken, sums), q = fit.sums(n, gates), normaliser(total, SOFT_EDGE)[0][:, None, None]
     blended = q * sums + (1 - q * taken[:, None, None]) * held_out
     before, after = (weights[fit.rows] @ held[fit.rows, 0] ** 2 for held in (held_out, blended))
     if not (after < 0.98 * before).any():

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ..._util import FloatArray, IntArray
+from ..._util import FloatArray, IntArray, on_threads
+from ...atlas import SampleTree
 from .._samples import Samples
 from ._metric import plan_metric
 from ._misses import Design, Scales
@@ -14,29 +15,30 @@ _MOST_PRIORS = 6
 _TOLERANCE = 0.03  # nats a target, which is about that share of the error
 
 
-def learn_priors(samples: Samples, rounding: FloatArray, options: Options) -> list[tuple[Prior, IntArray]]:
+def learn_priors(
+    samples: Samples, tree: SampleTree, rounding: FloatArray, options: Options
+) -> list[tuple[Prior, IntArray]]:
     """Return priors, each with its outputs. `rounding`, (k,), is the least noise variance of each output."""
     X, Y, weights = samples
     (factors, search), known = plan_metric(X, options), options.noise is not None
-    scales, spreads = Scales(X * factors, Y, weights), Y.std(axis=0) + 1e-150
+    scales, spreads = Scales(X := X * factors, Y, weights, tree.moved(X)), Y.std(axis=0) + 1e-150
 
-    def learn(outputs: IntArray) -> Prior:
+    def learn(outputs: IntArray, n_jobs: int | None = options.n_jobs) -> Prior:
         if options.graph:  # in the surrounding space that is a plane, which says nothing of a chart
             return Prior(SMOOTH, np.array(1.0))
         least = (rounding / spreads**2)[outputs].min(initial=1.0)
         own = Y[:, outputs] / spreads[outputs]
-        return Scoring(scales.of(outputs), own, options.n_jobs, search, least, known).run()
+        return Scoring(scales.of(outputs), own, n_jobs, search, least, known).run()
 
-    varying, design = np.flatnonzero(np.ptp(Y, axis=0)), scales.design
-    if options.shared or options.graph or len(varying) < 2 or len(design.rows) < 10:
+    varying = np.flatnonzero(np.ptp(Y, axis=0))
+    if options.shared or options.graph or len(varying) < 2 or len((design := scales.design).rows) < 10:
         priors, best = [learn(varying)], np.zeros(Y.shape[1], int)
     else:
         # The outputs that get a prior span the range from the smoothest to the roughest.
         roughness = np.abs(Y[design.rows[:, 0]] - Y[design.rows[:, 1]]).mean(axis=0) / spreads
         order = varying[np.argsort(roughness[varying])]
-        priors = [
-            learn(order[[i]]) for i in np.unique(np.linspace(0, len(order) - 1, _MOST_PRIORS).astype(int))
-        ]
+        some = np.unique(np.linspace(0, len(order) - 1, _MOST_PRIORS).astype(int))
+        priors = on_threads(learn, [(order[[i]], 1) for i in some], options.n_jobs)
         losses = np.array([_losses(prior, design, Y, options.n_jobs) for prior in priors])
         best = _assign(losses * (np.ptp(Y, axis=0) > 0), _TOLERANCE * len(design.rows) + 3)
 

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ..._util import FloatArray, IntArray, lengths, on_threads, on_workers, split
-from ...atlas import FINEST, Cover, Patches, evenly, graded, members
+from ..._util import FloatArray, IntArray, on_threads, on_workers, split
+from ...atlas import FINEST, LARGE, Cover, Patches, distances_to, evenly, graded, members
 from ...model import Polynomials
 from .._samples import Samples, Slopes
 from ._basis import LINEAR_LIMIT, UNUSED, Basis, basis
+from ._directions import with_directions
 from ._mixture import Mixture, choose_mixture
 from ._observations import Block
 from ._options import Options
@@ -21,7 +22,6 @@ from ._posterior import Noise
 from ._prior import Prior
 from ._solve import solve
 
-_LARGE = 50_000  # samples from which the time of a fit matters as much as its last per cent of error
 _MOST_TERMS = 1000
 _CROWDED = 130  # samples in an r/2 ball from which they are cheaper as a sufficient statistic
 
@@ -38,11 +38,11 @@ class Fit(NamedTuple):
     owners: IntArray
     bumps: FloatArray
     held_out: FloatArray  # (pairs, 3, k), as `solve` returns it
-    solver: "LevelSolver"  # as it was tuned then
+    solver: LevelSolver  # as it was tuned then
     patches: Patches
     thinned: bool
 
-    def without_pairs(self) -> "Fit":
+    def without_pairs(self) -> Fit:
         """Return the fit without its pairs, which take most of its memory."""
         return self._replace(**{name: getattr(self, name)[:0].copy() for name in self._fields[2:6]})
 
@@ -71,7 +71,7 @@ class LevelSolver:
     @property
     def costliness(self) -> float:
         """From zero for a small fit to one for a large fit, in which every step must be worth its time."""
-        return min(1, len(self.samples.X) / _LARGE)
+        return min(1, len(self.samples.X) / LARGE)
 
     @property
     def n_probes(self) -> int:
@@ -99,10 +99,15 @@ class LevelSolver:
         for _, block in self.blocks(patches):  # remote samples say nothing of a variant, and cost time
             remote = np.arange(block.outer.shape[1]) >= block.nearby[:, None]
             seen.append(block._replace(outer=np.where(remote, -1, block.outer)))
-        work = len(self.samples.X) / _LARGE * (len(seen[0].basis.terms) / 45) ** 1.5
+        work = len(self.samples.X) / LARGE * (len(seen[0].basis.terms) / 45) ** 1.5
         self.mixture = choose_mixture(
             self.prior, self._size, seen, start, self.noise, self.options, 0.4 * min(1, work)
         )
+        plain = self.options.graph or self.options.isolated or self.cover.islands or self._projected
+        if self.cover.dim == 2 and self.cover.size < 2 * FINEST and not plain:
+            share = 0.6 - 0.25 * self.costliness
+            directed = with_directions(self.mixture.components, seen, self.noise, share, self.options.n_jobs)
+            self.mixture = self.mixture._replace(components=directed)
 
     def fit(self, patches: Patches, show: bool = False) -> Fit:
         """Solve the charts under the `mixture`."""
@@ -156,7 +161,7 @@ class LevelSolver:
         kinds = kinds.view(f"S{kinds.shape[1]}")[:, 0]
         # Outer samples, and how fast they thin out: among samples, in a gap, in a wide one, and far away.
         # The long edge of a wide gap needs many, to average out the detail that does not reach across it.
-        outers = [(24 - 8 * self.costliness, 1.5), (96, 2.5), (96 + min(n / 200, 400), 4.0), (96, 1.5)]
+        outers = [(24 - 12 * self.costliness, 1.5), (96, 2.5), (96 + min(n / 200, 400), 4.0), (96, 1.5)]
 
         def block(which: IntArray, terms: Basis) -> tuple[IntArray, Block]:
             p, (count, power) = patches.take(which), outers[places[which[0]]]
@@ -166,7 +171,7 @@ class LevelSolver:
             (X, Y, weights), (own, starts) = self.samples, members(tree, p.centers, radii)
             if self.cover.islands:  # an island answers to its own samples
                 outer[np.diff(starts) < self.cover.size] = -1
-            distances = np.where(outer < 0, np.inf, lengths(tree.X.take(outer, axis=0) - p.centers[:, None]))
+            distances = distances_to(tree.X, outer, p.centers)
             # A chart in a gap must be judged by samples as far apart as the gap is wide.
             limits = np.inf if thinned else (p.sample_radii + 2 * p.gaps**2 / p.sample_radii)[:, None]
             outer = np.take_along_axis(outer, distances.argsort(axis=1), axis=1)
@@ -195,7 +200,7 @@ class LevelSolver:
         means, log_variances, places, owners, held_out = zip(*results, strict=True)
         rows = np.concatenate([block.members[at] for (_, block), at in zip(blocks, places, strict=True)])
         charts = np.concatenate([which[at] for (which, _), at in zip(blocks, owners, strict=True)])
-        bumps = patches.charts().bumps(self.samples.X, rows, charts)[0]
+        bumps = patches.charts().bumps(self.samples.X, rows, charts)
         pieces = _polynomials(blocks, means), _polynomials(blocks, log_variances)
         fit = Fit(*pieces, rows, charts, bumps, np.concatenate(held_out), copy(self), patches, thinned)
         if self.options.graph and len(rows):

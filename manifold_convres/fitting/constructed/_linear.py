@@ -7,12 +7,12 @@ from scipy import sparse
 from scipy.linalg import block_diag
 from scipy.spatial.distance import cdist
 
-from ..._util import BoolArray, FloatArray, IntArray, kernel, on_threads, split
+from ..._util import BoolArray, FloatArray, IntArray, on_threads, split
 from .._samples import Samples
 from ._levels import Fit
 from ._observations import Block
 from ._solve import solve
-from ._variogram import locate, look_up
+from ._variogram import apply_variogram
 
 _EXACT = 1e-7  # a ridge below which the rounding of a solve depends on how rough its targets are
 
@@ -118,14 +118,8 @@ def _probes(fit: Fit, block: Block, chart: int, own: IntArray, rows: IntArray) -
     if ridges.min() > _EXACT:
         return probes
     exactest, points = which[ridges.argmin()], block.X[rows]
-    variogram = _variogram(tables[exactest], stretches[exactest] * cdist(points, points, "sqeuclidean"))
+    variogram = stretches[exactest] * cdist(points, points, "sqeuclidean")
+    apply_variogram(tables[exactest], variogram.ravel())
     centred = probes - probes.mean(axis=0)
     constant = np.outer(*[probes.sum(axis=0)] * 2) * variogram.max()
     return probes @ np.linalg.eigh(constant - centred.T @ variogram @ centred)[1]
-
-
-@kernel
-def _variogram(table: FloatArray, squares: FloatArray) -> FloatArray:
-    for i, j in np.ndindex(squares.shape):
-        squares[i, j] = look_up(table, *locate(squares[i, j]))
-    return squares

@@ -14,13 +14,14 @@ _FULL, _MOST = (
     20,
 )  # columns up to which the metric is a full matrix, and up to which it is a scale for each
 _SIGNIFICANT = 2.0
+_CURVED = 0.1  # of its widest spread: a cloud that is this thick has the full `bend`
 
 
 class MetricSearch(NamedTuple):
     """What a metric may do to a cloud whose columns have been scaled. By default, nothing."""
 
     changes: FloatArray = np.zeros((0, 0, 0))  # (count, D, D): symmetric; its log may move along each
-    curved: bool = False  # whether the cloud spreads in more directions than it has dimensions
+    bend: float = 0.0  # how far the cloud spreads in more directions than it has dimensions, up to one
     significant: float = (
         0.0  # standard errors, over the parts of the cloud, by which it must lower the misses
     )
@@ -43,9 +44,10 @@ def plan_metric(X: FloatArray, options: Options) -> tuple[FloatArray, MetricSear
     significant = _SIGNIFICANT * max(1, D / _FULL)  # more scales gain more by chance
     if np.ptp(units):  # either the columns have no common unit, and so no shape, or the cloud is thin
         original = np.diag(np.exp(np.log(units).mean()) / units)
-        return units / size, MetricSearch(changes, False, significant / 2, original)
-    rank = np.linalg.matrix_rank(evenly(X, 1000) - X.mean(axis=0), rtol=0.1)
-    return units / size, MetricSearch(changes, bool(options.dim < rank), significant)
+        return units / size, MetricSearch(changes, 0.0, significant / 2, original)
+    spreads = np.r_[np.linalg.svdvals(evenly(X, 1000) - X.mean(axis=0)), np.zeros(D + 1)]
+    bend = min(spreads[options.dim] / (_CURVED * spreads[0] + 1e-300), 1)
+    return units / size, MetricSearch(changes, float(bend), significant)
 
 
 def _scalings(blocks: IntArray) -> FloatArray:

@@ -5,25 +5,26 @@ target here is predicted from coarser samples alone (Vecchia's factorisation of 
 around a ball that is left out with it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from ..._util import FloatArray, IntArray, kernel, lapack, lengths, on_threads, split
-from ..._util.lapack import JITTER
+from ..._util import FloatArray, IntArray, lengths, on_threads, split
 from ...atlas import SampleTree, evenly, graded, nearest
+from ._kriging import krige
 from ._prior import Prior
 from ._targets import difficulty
-from ._variogram import locate, look_up, look_up_slope, tabulate
+from ._variogram import differentiate, tabulate
 
 _TARGETS, _NEIGHBOURS = 700, 20
 _BALLS = 4  # balls that are left out for each sample of a coarse set, whose own misses are too few
 _PARTS = 16
 
 
-class Design(NamedTuple):
+@dataclass
+class Design:
     """`T` targets, each followed by up to `m` samples that predict it."""
 
     rows: IntArray  # (T, 1 + m)
@@ -32,19 +33,29 @@ class Design(NamedTuple):
     variances: FloatArray  # (T, 1 + m): inverse weights
     shares: FloatArray  # (T,): below one where the targets are not independent
 
-    def take(self, which: slice) -> "Design":
-        return Design._make(array[which].copy() for array in self)
+    def take(self, which: slice) -> Design:
+        return Design(*(getattr(self, field.name)[which].copy() for field in fields(self)))
 
-    def krige(self, prior: Prior, y: FloatArray, derivatives: bool, n_jobs: int | None) -> "Misses":
+    @cached_property
+    def extent(self) -> tuple[float, float]:
+        """The least and the greatest distance from a target."""
+        distances = lengths(self.offsets[:, 1:]) + 1e-150
+        return distances.min(), distances.max()
+
+    def krige(self, prior: Prior, y: FloatArray, derivatives: bool, n_jobs: int | None) -> Misses:
         """Predict the first column of `y`, (T, 1 + m), from the others."""
         Z = np.dot(self.offsets.reshape(y.size, -1), prior.metric / prior.unit).reshape(self.offsets.shape)
         axes = len(prior.metric) if derivatives and np.ndim(prior.metric) else 0
-        distances = lengths(Z[:, 1:]) + 1e-150
-        tables = tabulate(prior.mixtures(1, derivatives), distances.min() / 30, 2 * distances.max())
+        mixtures, (near, far) = prior.mixtures(1, derivatives), self.extent
+        stretches = np.linalg.svd(np.atleast_2d(prior.metric / prior.unit), compute_uv=False)
+        mixtures = np.r_[mixtures, mixtures[: 1 * derivatives]]
+        tables = tabulate(mixtures, near * stretches[-1] / 30, 2 * far * stretches[0])
+        if derivatives:
+            differentiate(tables[-1])
         shared = tables, prior.parameters.noise, axes
-        parts = split(len(Z), max(200, len(Z) / 2 + 1))
+        parts = split(len(Z), max(256, len(Z) / 2 + 1))
         tasks = [(Z[part], y[part], self.variances[part], self.counts[part], *shared) for part in parts]
-        weights, *rest = map(np.concatenate, zip(*on_threads(_krige, tasks, n_jobs), strict=True))
+        weights, *rest = map(np.concatenate, zip(*on_threads(krige, tasks, n_jobs), strict=True))
         return Misses(prior, self, np.einsum("Tm,Tm->T", weights, y - y[:, 1:2]), weights, *rest)
 
 
@@ -67,25 +78,24 @@ class Scales:
     X: FloatArray
     Y: FloatArray
     weights: FloatArray
+    tree: SampleTree
 
     @cached_property
     def design(self) -> Design:
         """The design for distances in `X` itself."""
-        return self._design(self._tree)
+        return self._design(self.tree)
 
-    def of(self, outputs: IntArray) -> "Scales":
+    def of(self, outputs: IntArray) -> Scales:
         """Return the scales that some outputs would have alone."""
         if len(outputs) in (0, self.Y.shape[1]):
             return self
-        alone = Scales(self.X, self.Y[:, outputs], self.weights)
-        alone._tree = self._tree
-        return alone
+        return Scales(self.X, self.Y[:, outputs], self.weights, self.tree)
 
     def left_out(self) -> Design:
         """Return the design in which a few samples are predicted from their nearest neighbours."""
-        some, m = evenly(self._tree.X, _TARGETS // 3), min(_NEIGHBOURS, len(self.X))
-        places = nearest(self._tree, some, 1 + m, np.full(len(some), -1.0))[1]
-        return self._of(self._tree, places, np.ones(len(some)))
+        some, m = evenly(self.tree.X, _TARGETS // 3), min(_NEIGHBOURS, len(self.X))
+        places = nearest(self.tree, some, 1 + m, np.full(len(some), -1.0))[1]
+        return self._of(self.tree, places, np.ones(len(some)))
 
     def design_in(self, metric: FloatArray) -> Design:
         """Return the design for distances in `X @ metric`."""
@@ -112,13 +122,9 @@ class Scales:
         return np.bincount(self._parts[design.rows[:, 0]], values, _PARTS).astype(float)
 
     @cached_property
-    def _tree(self) -> SampleTree:
-        return SampleTree.build(self.X)
-
-    @cached_property
     def _parts(self) -> IntArray:
         parts = np.empty(len(self.X), int)
-        parts[self._tree.order] = np.arange(len(parts)) * _PARTS // len(parts)
+        parts[self.tree.order] = np.arange(len(parts)) * _PARTS // len(parts)
         return parts
 
     def _design(self, tree: SampleTree) -> Design:
@@ -150,7 +156,7 @@ class Scales:
         places, share = places[places[:, 1] >= 0], share[places[:, 1] >= 0]
         rows, parts = tree.order[places], []
         for part in split(len(rows), 2**17 / self.X.shape[1]):
-            offsets = self.X[rows[part]] - self.X[rows[part, :1]]
+            offsets = self.X.take(rows[part], axis=0) - self.X[rows[part, :1]]
             parts.append(np.linalg.qr(offsets.mT).R.mT if self.X.shape[1] > 1 + _NEIGHBOURS else offsets)
         return Design(
             rows,
@@ -159,89 +165,3 @@ class Scales:
             1 / self.weights[rows],
             share,
         )
-
-
-@kernel
-def _krige(
-    Z: FloatArray,
-    y: FloatArray,
-    variances: FloatArray,
-    counts: IntArray,
-    tables: FloatArray,
-    noise: float,
-    axes: int,
-) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
-    r"""Predict each target by ordinary kriging under the variogram `tables[0]`; the rest are derivatives.
-
-    The miss is :math:`e = b^T y`, with variance :math:`v = -b^T \Gamma b`. If a holds the neighbours' dual
-    weights, then :math:`de = a^T d\Gamma\, b` and :math:`dv = -b^T d\Gamma\, b`.
-    Return the last four fields of `Misses`.
-    """
-    (T, most, D), P = Z.shape, len(tables)
-    weights, v = np.zeros((T, most)), np.empty(T)
-    by_tables, by_metric = np.zeros((T, 2, 1 + P)), np.zeros((T, 2, axes, axes))
-    G, store, a, pairs = np.zeros((most, most)), np.empty(most * most), np.zeros(most), most * most // 2
-    pieces, places, squares, both = (
-        np.empty(pairs, np.uint64),
-        np.empty(pairs),
-        np.empty(pairs),
-        np.empty((2, pairs)),
-    )
-    steps, table = np.empty((D, pairs)), tables[0]
-    for t in range(T):
-        m, b, pairs, top = counts[t], weights[t], 0, 1e-300
-        for i in range(m + 1):
-            for j in range(i):
-                square = 0.0
-                for axis in range(D):
-                    steps[axis, pairs] = Z[t, i, axis] - Z[t, j, axis]
-                    square += steps[axis, pairs] ** 2
-                piece, place = locate(square)
-                G[i, j] = G[j, i] = (
-                    look_up(table, piece, place) + noise * (variances[t, i] + variances[t, j]) / 2
-                )
-                squares[pairs], pieces[pairs], places[pairs], top = square, piece, place, max(top, G[i, j])
-                pairs += 1
-        # Differences from the nearest neighbour do not see the unknown constant.
-        C, rhs = store[: (m - 1) ** 2].reshape(m - 1, m - 1), np.empty((2, m - 1))
-        for i in range(2, m + 1):
-            for j in range(i, m + 1):
-                C[i - 2, j - 2] = G[i, 1] + G[j, 1] - G[i, j]
-            C[i - 2, i - 2] += 15 * JITTER * top
-            rhs[0, i - 2], rhs[1, i - 2] = G[i, 1] + G[0, 1] - G[i, 0], y[t, i] - y[t, 1]
-        b[0], b[1], a[1], v[t] = 1.0, -1.0, 0.0, 2 * G[0, 1]
-        a[2:] = 0.0
-        if m > 1 and lapack.cholesky(C):
-            lapack.substitute(C, rhs, False)
-            for i in range(m - 1):
-                v[t] -= rhs[0, i] ** 2
-            lapack.substitute(C, rhs, True)
-            for i in range(2, m + 1):
-                b[i], a[i] = -rhs[0, i - 2], rhs[1, i - 2]
-                b[1], a[1] = b[1] - b[i], a[1] - a[i]
-        v[t], pairs = max(v[t], 0.0) + 15 * JITTER * top, 0
-        for i in range(m + 1 if P > 1 else 0):
-            by_tables[t, 0, 0] -= a[i] * b[i] * noise * variances[t, i]
-            by_tables[t, 1, 0] += b[i] * b[i] * noise * variances[t, i] / v[t]
-            for j in range(i):
-                both[0, pairs], both[1, pairs] = a[i] * b[j] + a[j] * b[i], -2 * b[i] * b[j] / v[t]
-                pairs += 1
-        for p in range(1, P):
-            other, de, dv = tables[p], 0.0, 0.0
-            for pair in range(pairs):
-                change = look_up(other, pieces[pair], places[pair])
-                de, dv = de + both[0, pair] * change, dv + both[1, pair] * change
-            by_tables[t, 0, p], by_tables[t, 1, p] = de, dv
-        for pair in range(pairs):
-            slope = 2 * look_up_slope(table, pieces[pair], places[pair])
-            for kind in range(2):
-                by_tables[t, kind, P] += both[kind, pair] * slope
-                both[kind, pair] *= slope / (squares[pair] + 1e-300)
-        for p in range(axes):
-            for q in range(p + 1):
-                de = dv = 0.0
-                for pair in range(pairs):
-                    step = steps[p, pair] * steps[q, pair]
-                    de, dv = de + both[0, pair] * step, dv + both[1, pair] * step
-                by_metric[t, 0, p, q], by_metric[t, 1, p, q] = de, dv
-    return weights, v, by_tables, by_metric

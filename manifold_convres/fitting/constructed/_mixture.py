@@ -4,18 +4,18 @@ A level's probes score variants in length, smoothness and noise. The few that ex
 mixture, are kept. Every chart then weighs these alone, and needs no search of its own.
 """
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from ..._util import FloatArray, IntArray, kernel, on_threads
+from ..._util import FloatArray, IntArray, borrowed, kernel, on_threads
 from ._observations import Block, observe
 from ._options import Options
 from ._posterior import Noise, Variograms, covariances, losses
 from ._prior import Prior
-from ._variogram import locate, look_up, tabulate
+from ._variogram import apply_variogram, tabulate
 
 _RIDGES = 10 ** np.arange(-18, 3.6, 0.5)
 _MOST_TRIED, _MOST_KEPT = 8, 6
@@ -30,7 +30,7 @@ class Variant(NamedTuple):
     smoother: int
     doubt: float = 0.0  # as in `Variograms`
 
-    def beside(self) -> list["Variant"]:
+    def beside(self) -> list[Variant]:
         """The next longer, shorter, smoother and rougher variants. Strides grow with the distance."""
         a, b, _ = self
         near = [
@@ -51,12 +51,14 @@ class Components(NamedTuple):
     """`m` components, each a variogram and a ridge, which is the noise in its units."""
 
     variograms: Variograms
-    which: IntArray  # (m,), in rising order
+    which: IntArray  # (m,), in rising order but for sheared ones, which come last
     ridges: FloatArray
     log_frequencies: FloatArray
     local: FloatArray  # how far each rests on the probes alone, which see no gap
     base: int  # the prior itself
     sills: FloatArray  # (k,): its amplitude over the whole cloud
+    shears: FloatArray  # (m, 2, 2), as in `covariances`
+    hardness: float = np.inf  # a sheared one is tried only where the others leave more loss an observation
 
 
 class Mixture(NamedTuple):
@@ -82,12 +84,14 @@ def choose_mixture(
     Each component must gain its `cost`, in nats a chart.
     """
 
-    @cache
     def table(smoother: int) -> FloatArray:
-        return tabulate(prior.mixtures(2 ** (smoother / 2))[0])
+        return _table(tuple(prior.logs), smoother)
 
+    @cache
     def at_size(variant: Variant) -> float:
-        return look_up(table(variant.smoother), *locate(2.0**-variant.longer * (size / prior.unit) ** 2))
+        value = np.array([2.0**-variant.longer * (size / prior.unit) ** 2])
+        apply_variogram(table(variant.smoother), value)
+        return value[0]
 
     def variograms(variants: list[Variant]) -> Variograms:
         longer, _, doubts = np.array(variants, float).T.copy()
@@ -101,17 +105,17 @@ def choose_mixture(
     exact = noise.known and not noise.rounding.any()
     ridges = np.r_[max(prior.parameters.noise / at_size(_PRIOR), _RIDGES[0]), _RIDGES[: 1 if exact else None]]
 
-    def score(blocks: list[Block], variants: list[Variant], lever: float) -> FloatArray:
-        tables = variograms(variants)
-        tasks = [(block._replace(lever=lever), tables, ridges, noise) for block in blocks]
-        return np.concatenate(on_threads(_score, tasks, options.n_jobs)).reshape(
+    def table_of_losses(blocks: list[Block], variants: list[Variant], lever: float) -> FloatArray:
+        rivals = variograms(variants), np.arange(len(variants)), np.tile(np.eye(2), (len(variants), 1, 1))
+        tasks = [(block._replace(lever=lever), *rivals, ridges, noise) for block in blocks]
+        return np.concatenate(on_threads(score, tasks, options.n_jobs)).reshape(
             -1, len(variants) * len(ridges)
         )
 
     def likeliest_lever(variants: list[Variant], bounds: FloatArray) -> float:
         few = [block._replace(widths=block.widths[: 1 + len(block.widths) // 4]) for block in probes]
         found = minimize_scalar(
-            lambda log: score(few, variants, np.exp(log)).min(axis=1).sum(),
+            lambda log: table_of_losses(few, variants, np.exp(log)).min(axis=1).sum(),
             bounds=bounds,
             options={"xatol": 1},
         )
@@ -124,7 +128,7 @@ def choose_mixture(
     tried: list[Variant] = []
     new = [_PLANE, *first]
     while new := [v for v in dict.fromkeys(new) if v not in tried][: min(4, _MOST_TRIED - len(tried))]:
-        loss, tried = np.hstack([loss, score(probes, new, lever)]), tried + new
+        loss, tried = np.hstack([loss, table_of_losses(probes, new, lever)]), tried + new
         # A few probes cannot overrule the prior, which was learned from every scale.
         distance = np.linalg.norm(tried, axis=1).clip(max=3)[:, None] + np.abs(
             np.log10(ridges / ridges[0])
@@ -157,19 +161,34 @@ def choose_mixture(
         ),
         keys.index(general[0]),
         at_size(_PRIOR) * noise.total,
+        np.tile(np.eye(2), (len(keys), 1, 1)),
     )
     return Mixture(components, variants, prior.parameters.smoothness * 2 ** (variants[0].smoother / 2), lever)
 
 
+@lru_cache(16)
+def _table(logs: tuple[float, ...], smoother: int) -> FloatArray:
+    """Every size of chart asks for the same few."""
+    return tabulate(Prior(np.array(logs), np.array(1.0)).mixtures(2 ** (smoother / 2))[0])
+
+
 @kernel
-def _score(block: Block, variograms: Variograms, ridges: FloatArray, noise: Noise) -> FloatArray:
-    """Return the loss, (C, k, V, ridges), of each chart's observations."""
-    scores = np.empty((len(block.widths), len(noise.least), len(variograms.tables), len(ridges)))
+def score(
+    block: Block,
+    variograms: Variograms,
+    which: IntArray,
+    shears: FloatArray,
+    ridges: FloatArray,
+    noise: Noise,
+) -> FloatArray:
+    """Return the loss, (C, k, V, ridges), of each chart's observations, under `V` variograms and shears."""
+    block, variograms, noise = borrowed((block, variograms, noise))
+    scores = np.empty((len(block.widths), len(noise.least), len(which), len(ridges)))
     for chart in range(len(scores)):
         seen = observe(block, chart)
         slopes = seen.n_own - (block.starts[chart + 1] - block.starts[chart])
-        for v in range(len(variograms.tables)):
-            found = losses(seen, covariances(seen, variograms, v, False)[0], ridges, noise)
+        for v in range(len(which)):
+            found = losses(seen, covariances(seen, variograms, which[v], shears[v], False)[0], ridges, noise)
             for output, r in np.ndindex(found.shape):
                 scores[chart, output, v, r] = found[output, r] - slopes * np.log(block.lever) / 2
     return scores

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._util import FloatArray, IntArray, kernel, lapack
+from ..._util import FloatArray, IntArray, kernel, leaf, linalg
+from ..._util.lanes import LANES, lane, load, spread, store
 from ...atlas import Patches
 from ...model import saturate
 from ._basis import LINEAR_LIMIT, Basis, evaluate
@@ -69,9 +70,9 @@ class Observations(NamedTuple):
     )
     held: IntArray  # (H,): the samples in the r/2 ball, as places in `Block.members`
     held_roots: FloatArray  # (H,)
-    held_terms: FloatArray  # (H, M)
+    held_terms: FloatArray  # (M, H)
     held_nodes: FloatArray  # (H, Q), or empty: the polynomial at each, from the values at the nodes
-    held_places: FloatArray  # (H J, F + N): its value and J - 1 slopes, as combinations of the observations
+    held_places: FloatArray  # (H J, N): its value and J - 1 slopes, as combinations of the own observations
     held_rest: FloatArray  # (H, J, J + k): what those leave of their products, and of the outputs
 
 
@@ -117,36 +118,34 @@ def observe(block: Block, chart: int) -> Observations:
             values[output, i] = (Y[row, output] - means[output]) * roots[i]
     span, filled = min(block.dim + block.layered, K), 0.0
     nodes = points[:span, direct : direct + basis.coarse_projection.shape[1]]
-    gap = _fill_distance(located[:span, F:].copy(), nodes, support)
+    gap = _fill_distance(located[:span, F:], nodes, support)
     for row in own:
         filled += min(block.scales[row] / (_FINE * gap + 1e-300), 1.0) ** 2 / n
 
-    B, J = evaluate(basis.terms, u), 1 + block.directions.shape[1] * block.projected
-    terms, columns = np.empty((H, M)), np.full((n, J), -1)
-    for h in range(H):
-        for a in range(M):
-            terms[h, a] = B[a, inside[h]]
+    J, held_u = 1 + block.directions.shape[1] * block.projected, np.empty((K, H))
+    for j in range(K):
+        for h in range(H):
+            held_u[j, h] = u[j, inside[h]]
+    terms, columns = evaluate(basis.terms, held_u, np.ones(H)), np.full((n, J), -1)
     for i in range(n):
         columns[i, 0] = i
-    for a in range(M * block.projected):
-        for i in range(n):
-            B[a, i] *= roots[F + i]
+    B = evaluate(basis.terms, u, roots[F:]) if block.projected else np.empty((0, n))
     if J > 1:
         B, values = _with_slopes(block, chart, own, u, rates, B, values, columns)
     count, held = B.shape[1], columns[inside]
     N = M if block.projected and count > M else count
-    places, rest, held_rest = np.zeros((H * J, F + N)), np.zeros(k), np.zeros((H, J, J + k))
+    places, rest, held_rest = np.zeros((H * J, N)), np.zeros(k), np.zeros((H, J, J + k))
     for at, column in enumerate(held.ravel()):
         if N == count and column >= 0:
-            places[at, F + column] = 1.0
-    functionals, from_nodes = np.empty((0, Q)), np.empty((0, Q))
-    if block.projected:
-        B, values = (
-            (B.T.copy(), values) if N == count else _summarise(B, values, held, places, rest, held_rest)
-        )
-        functionals = lapack.multiply(B, basis.projection, False)
+            places[at, column] = 1.0
+    functionals, from_nodes = np.empty((N * block.projected, Q)), np.empty((H * (not block.projected), Q))
+    if N < count:
+        R, values = _summarise(B, values, held, places, rest, held_rest)
+        linalg.multiply_into(functionals, R, basis.projection, False, False)
+    elif block.projected:
+        linalg.multiply_into(functionals, B.T, basis.projection, False, False)
     else:
-        from_nodes = lapack.multiply(terms, basis.projection, False)
+        linalg.multiply_into(from_nodes, terms.T, basis.projection, False, False)
     return Observations(
         points, roots[:direct], functionals, values, means, moved, F, max(F - block.nearby[chart], 0), count,
         rest, (1 - filled) ** 2, start + inside, roots[F:][inside], terms, from_nodes, places, held_rest,
@@ -173,36 +172,40 @@ def _with_slopes(
     for i, row in enumerate(own):
         root = block.lever * np.sqrt(block.weights[row])
         for a in range(t):
-            if lapack.dot(block.directions[row], a, block.directions[row], a):
+            if linalg.dot(block.directions[row], a, block.directions[row], a):
                 for j in range(K):
-                    speed = root * rates[j, i] * lapack.dot(axes, j, block.directions[row], a)
+                    speed = root * rates[j, i] * linalg.dot(axes, j, block.directions[row], a)
                     moving[j, count] = complex(u[j, i], _STEP * speed)
                 for output in range(len(values) - 1):
                     slopes[output, count] = root * block.slopes[row, a, output]
                 columns[i, 1 + a], count = n + count, count + 1
-    derivatives = evaluate(block.basis.terms, moving[:, :count].copy()).imag / _STEP
+    derivatives = evaluate(block.basis.terms, moving[:, :count].copy(), np.ones(count)).imag / _STEP
     return np.hstack((B, derivatives)), np.hstack((values, slopes[:, :count].copy()))
 
 
-@kernel
+@leaf
 def _fill_distance(samples: FloatArray, nodes: FloatArray, radius: float) -> float:
     """Return the root mean square distance to the nearest sample, from the nodes that lie among them."""
-    (dim, n), total, count, extent = samples.shape, 0.0, 1e-9, 1e-300
-    squares = np.zeros(n)
-    for axis in range(dim):
-        for j in range(n):
-            squares[j] += samples[axis, j] ** 2
-            extent = max(extent, squares[j])
-    for i in range(nodes.shape[1] * (n > 0)):
-        weight = 1.1
+    (dim, n), sums, count, extent = samples.shape, 0.0, 1e-9, 1e-300
+    for i in range(n):
+        square = 0.0
         for axis in range(dim):
-            weight -= nodes[axis, i] ** 2 / min(radius**2, extent)
-        for axis in range(dim * (weight > 0)):
-            for j in range(n):
-                squares[j] = squares[j] * (axis > 0) + (samples[axis, j] - nodes[axis, i]) ** 2
-        if weight > 0:
-            total, count = total + weight * squares.min(), count + weight
-    return np.sqrt(total / count)
+            square += samples[axis, i] ** 2
+        extent = max(extent, square)
+    for j in range(0, nodes.shape[1] * (n > 0), LANES):
+        weights, least = spread(1.1), spread(np.inf)
+        for axis in range(dim):
+            weights -= load(nodes[axis], j) * load(nodes[axis], j) / min(radius**2, extent)
+        for i in range(n):
+            squares = spread(0.0)
+            for axis in range(dim):
+                step = load(nodes[axis], j) - samples[axis, i]
+                squares += step * step
+            least = min(least, squares)
+        for r in range(min(LANES, nodes.shape[1] - j)):
+            weight = max(lane(weights, r), 0.0)
+            sums, count = sums + weight * lane(least, r), count + weight
+    return np.sqrt(sums / count)
 
 
 @kernel
@@ -211,24 +214,25 @@ def _locate(
 ) -> tuple[FloatArray, FloatArray]:
     """Return columns of coordinates along `axes`, then any distance from their span; and squared norms."""
     E, D = axes.shape
-    points, squares, offset = np.zeros((E + (E < D), len(rows))), np.zeros(len(rows)), np.empty(D)
+    points, squares, offsets = (
+        np.empty((E + (E < D), len(rows))),
+        np.empty(len(rows)),
+        np.empty((len(rows), D)),
+    )
     for i, row in enumerate(rows):
-        square = beyond = 0.0
-        for axis in range(D):
-            offset[axis] = X[row, axis] - center[axis]
-            square += offset[axis] ** 2
-        for j in range(E):
-            along = 0.0
-            for axis in range(D):
-                along += axes[j, axis] * offset[axis]
-            points[j, i], beyond = along, beyond - along * along
-        squares[i] = square
+        for axis in range(0, D, LANES):
+            store(offsets[i], axis, load(X[row], axis) - load(center, axis))
+    linalg.multiply_into(points[:E], axes, offsets, True, False)
+    for i in range(len(rows)):
+        squares[i] = beyond = linalg.dot(offsets, i, offsets, i)
+        for j in range(E * (E < D)):
+            beyond -= points[j, i] ** 2
         if E < D:
-            points[E, i] = np.sqrt(max(square + beyond, 0.0))
+            points[E, i] = np.sqrt(max(beyond, 0.0))
     return points, squares
 
 
-@kernel
+@leaf
 def _onto_quadric(block: Block, chart: int, points: FloatArray, start: int) -> float:
     """Move columns from `start` onto the quadric, along unused axes. Return the sum of squared moves."""
     surface, widths, size = block.patches.surface, block.patches.widths, block.patches.sample_radii[chart]
@@ -261,30 +265,35 @@ def _summarise(
     Return R and `values` with t in place of y. Fill in the last three arguments, for `Observations`.
     """
     (M, n), k = B.shape, len(rest)
-    F, R, y = values.shape[1] - n, lapack.gram(B), values[:, values.shape[1] - n :].copy()
-    R = lapack.factor(R, 1e-13 * R[0, 0])
-    t = lapack.multiply(y, B, True)
-    lapack.substitute(R, t, False)
-    reduced, rows = np.empty((k + 1, F + M)), np.zeros((held.size, M))
+    F, R, y = values.shape[1] - n, linalg.gram(B), values[:, values.shape[1] - n :].copy()
+    R = linalg.factor(R, 1e-13 * R[0, 0])
+    t = linalg.multiply(y, B, True)
+    linalg.substitute(R, t, False)
+    reduced = np.empty((k + 1, F + M))
     for output in range(k + 1):
         for i in range(F + M):
             reduced[output, i] = values[output, i] if i < F else t[output, i - F]
-    lapack.substitute(R, t, True)
-    fitted = lapack.multiply(t, B, False)
+    linalg.substitute(R, t, True)
+    fitted = linalg.multiply(t, B, False)
     for output in range(k):
         for i in range(n):
             rest[output] += (y[output, i] - fitted[output, i]) ** 2
-    for at, column in enumerate(held.ravel()):
-        for a in range(M * (column >= 0)):
-            rows[at, a] = B[a, column]
-    lapack.substitute(R, rows, False)
+    _take_columns(places, B, held.ravel())
+    linalg.substitute(R, places, False)
     J = held.shape[1]
     for h, j in np.ndindex(held.shape):
-        for a in range(M):
-            places[h * J + j, F + a] = rows[h * J + j, a]
         for other in range(J):
-            held_rest[h, j, other] = -lapack.dot(rows, h * J + j, rows, h * J + other)
+            held_rest[h, j, other] = -linalg.dot(places, h * J + j, places, h * J + other)
         held_rest[h, j, j] = np.maximum(1 + held_rest[h, j, j], 1e-12)
         for output in range(k * (held[h, j] >= 0)):
             held_rest[h, j, J + output] = y[output, held[h, j]] - fitted[output, held[h, j]]
     return R, reduced
+
+
+@leaf
+def _take_columns(rows: FloatArray, B: FloatArray, columns: IntArray) -> None:
+    """Copy `columns` of B to `rows`, except those that are -1, reading a few rows of B at a time."""
+    for first in range(0, len(B), LANES):
+        for at, column in enumerate(columns):
+            for a in range(np.uint64(first), np.uint64(min(first + LANES, len(B)) * (column >= 0))):
+                rows[at, a] = B[a, np.uint64(column)]

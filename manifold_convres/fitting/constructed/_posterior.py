@@ -10,13 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._util import FloatArray, kernel, lapack
-from ..._util.lapack import JITTER, dot
+from ..._util import FloatArray, kernel, leaf, linalg
+from ..._util.lanes import LANES, get, lane, load, on_stack, put, spread, store
+from ..._util.linalg import JITTER, dot
 from ._basis import Basis
 from ._observations import Observations
-from ._variogram import locate, look_up
+from ._variogram import apply_variogram, look_up
 
 Arrays = tuple[FloatArray, FloatArray, FloatArray]
+
+_HELD = 64  # samples that are left out at a time, so that they stay in the cache
 
 
 class Variograms(NamedTuple):
@@ -45,67 +48,86 @@ class Posterior(NamedTuple):
     variances: FloatArray  # (first nodes,)
     changes: FloatArray  # (k, H): how much lower the polynomial is at each sample if that is left out
     precisions: FloatArray  # (H,): of each scaled sample, given the others
+    misses: FloatArray  # (k, H): of each by the others, in its standard deviations
     amplitudes: FloatArray  # (k,): the factor on all variances that each output calls for
 
 
 @kernel
-def covariances(seen: Observations, variograms: Variograms, which: int, nodes: bool) -> Arrays:
+def covariances(
+    seen: Observations, variograms: Variograms, which: int, shear: FloatArray, nodes: bool
+) -> Arrays:
     """Return the prior covariance of the observations, that of the nodes with them, and the nodes' variance.
 
-    The first is only its upper triangle. Without `nodes`, the last two may be empty.
+    The first is only its upper triangle. Unless the samples observe the polynomial, only it or, with `nodes`,
+    only the second is filled in. Distances are taken after a `shear`, (2, 2), of the first two coordinates.
     """
     table, stretch, doubt = variograms.tables[which], variograms.stretches[which], variograms.doubts[which]
-    points, roots, T, F = seen.points, seen.roots, seen.functionals, seen.n_outer
-    direct, size = len(roots), seen.values.shape[1]
-    P = points.shape[1] if nodes or len(T) else direct
-    pinned, squares, pieces, constant = np.zeros(points.shape[1]), np.empty(P), np.empty(P, np.uint64), 0.0
-    for i in range(len(pinned)):
-        for axis in range(len(points)):
-            pinned[i] += points[axis, i] ** 2
-        pinned[i] = look_up(table, *locate(stretch * pinned[i]))
-        constant += pinned[i] / (len(pinned) - direct) * (i >= direct)
-    constant += 1e-100
-    K, cross = np.empty((size, size)), np.empty((P - direct, size))
-    among = np.empty((P - direct, (P - direct) * (len(T) > 0)))
-    for i in range(P):
-        count = i + 1 if i < direct or len(T) else direct
-        for j in range(count):
-            squares[j] = 0.0
-        for axis in range(len(points)):
-            for j in range(count):
-                squares[j] += (points[axis, j] - points[axis, i]) ** 2
-        for j in range(count):
-            pieces[j], squares[j] = locate(stretch * squares[j])
-        own = pinned[i] + constant
-        for j in range(count):
-            squares[j] = own + pinned[j] - look_up(table, pieces[j], squares[j])
-        if i < direct:
-            for j in range(count):
-                K[j, i] = squares[j] * roots[i] * roots[j]
-        else:
-            for j in range(direct):
-                cross[i - direct, j] = squares[j] * roots[j]
-            for j in range(direct, count):
-                among[i - direct, j - direct] = among[j - direct, i - direct] = squares[j]
+    points, T, F, direct = seen.points, seen.functionals, seen.n_outer, len(seen.roots)
+    size, Q = seen.values.shape[1], points.shape[1] - direct
+    pinned, roots, constant = np.zeros(direct + Q), np.ones(direct + Q), 1e-100
+    if shear[0, 0] != 1:
+        points = points.copy()
+        linalg.multiply_into(points[:2], shear, seen.points, False, False)
+    for axis in range(len(points)):
+        for i in range(len(pinned)):
+            pinned[i] += stretch * points[axis, i] ** 2
+    apply_variogram(table, pinned)
+    for i in range(direct):
+        roots[i] = seen.roots[i]
+    for i in range(Q):
+        constant += pinned[direct + i] / Q
+    K, cross = np.empty((size, size)), np.empty((Q if nodes or len(T) else 0, size))
+    process = points, pinned, roots, table, stretch, constant
+    if len(T) or not nodes:
+        _fill(K[:direct, :direct], 0, 0, *process)
+    _fill(cross[:, :direct], direct, 0, *process)
     if len(T):
-        through = lapack.multiply(among, T, True)
-        for i in range(len(cross)):
-            for j in range(len(T)):
-                cross[i, F + j] = through[i, j]
-        twice = lapack.multiply(T, cross, False)
-        for i in range(len(T)):
-            for j in range(F + i + 1):
-                K[j, F + i] = twice[i, j]
-    for i in range(F):
-        K[i, i] += (
-            variograms.outer_noise * (seen.n_own > 0)
-            + 2 * look_up(table, *locate(stretch * seen.moved)) * roots[i] ** 2
-        )
-        K[i, i] += doubt * pinned[i] * (i < seen.n_remote) * roots[i] ** 2
-    return K, cross, 2 * pinned[direct:] + constant
+        among = np.empty((Q, Q))
+        _fill(among, direct, direct, *process)
+        linalg.mirror(among)
+        linalg.multiply_into(cross[:, F:], among, T, True, False)
+        linalg.multiply_into(K[:F, F:], cross[:, :F].T, T, True, False)
+        linalg.multiply_into(K[F:, F:], T, cross[:, F:], False, True)
+    moved = 2 * lane(look_up(table, spread(stretch * seen.moved)), 0)
+    for i in range(F if len(T) or not nodes else 0):
+        K[i, i] += variograms.outer_noise * (seen.n_own > 0)
+        K[i, i] += (moved + doubt * pinned[i] * (i < seen.n_remote)) * roots[i] ** 2
+    for i in range(Q):
+        pinned[direct + i] = 2 * pinned[direct + i] + constant
+    return K, cross, pinned[direct:]
 
 
-@kernel
+@leaf
+def _fill(
+    out: FloatArray,
+    top: int,
+    left: int,
+    points: FloatArray,
+    pinned: FloatArray,
+    roots: FloatArray,
+    table: FloatArray,
+    stretch: float,
+    constant: float,
+) -> None:
+    """Write the covariances of the points from `top` on with those from `left` on; if alike, one triangle."""
+    strip = on_stack(len(out))
+    for j in range(0, out.shape[1], LANES):
+        count = np.uint64(min(j + LANES, len(out)) if top == left else len(out))
+        # Three short loops keep more of the processor busy than one long one.
+        for axis in range(len(points)):
+            theirs, own = load(points[axis], left + j), points[axis, top:]
+            for i in range(count):
+                step = theirs - own[i]
+                put(strip, i, (get(strip, i) if axis else spread(0.0)) + stretch * step * step)
+        for i in range(count):
+            put(strip, i, look_up(table, get(strip, i)))
+        theirs, their_roots = load(pinned, left + j) + constant, load(roots, left + j)
+        for i in range(count):
+            at = np.uint64(top) + i
+            store(out[i], j, (pinned[at] + theirs - get(strip, i)) * (roots[at] * their_roots))
+
+
+@leaf
 def _loss(misfit: float, log_det: float, count: float, least: float, known: bool) -> float:
     """Return minus the log likelihood at the best amplitude from `least` up; halved, as no prior is right."""
     amplitude = least if known and least else max(misfit / max(count, 1.0), least, 1e-200)
@@ -118,7 +140,7 @@ def losses(seen: Observations, K: FloatArray, ridges: FloatArray, noise: Noise) 
     for i in range(len(K)):
         K[i, i] *= 1 + 20 * JITTER
     v, R, k, count = seen.values.copy(), len(ridges), len(seen.rest), seen.n_own + seen.n_outer
-    bands = lapack.tridiagonalise(K, v)
+    bands = linalg.tridiagonalise(K, v)
     log_dets, products, inverses, ratios = np.zeros(R), np.ones(R), np.zeros(R), np.empty(R)
     x, squares, with_one = np.zeros((k + 1, R)), np.zeros((k + 1, R)), np.zeros((k + 1, R))
     for a in range(len(K)):
@@ -155,13 +177,16 @@ def losses(seen: Observations, K: FloatArray, ridges: FloatArray, noise: Noise) 
 @kernel
 def factorise(seen: Observations, K: FloatArray, ridge: float, noise: Noise) -> Arrays:
     """Return the factor L of K + ridge, L^-1 times the values, and each output's loss."""
-    L, R, k, count = lapack.factor(K, ridge), seen.n_remote, len(seen.rest), seen.n_own + seen.n_outer
+    L, R, k, count = linalg.factor(K, ridge), seen.n_remote, len(seen.rest), seen.n_own + seen.n_outer
     white, losses = seen.values.copy(), np.empty(k)
-    lapack.substitute(L, white, False)
+    linalg.substitute(L, white, False)
     ones, remote_ones, log_det = dot(white, k, white, k), 1e-300, (count - len(K)) * np.log(ridge)
+    product = 1.0
     for i in range(len(K)):
-        log_det += 2 * np.log(L[i, i]) * (i >= R)
+        product *= L[i, i] if i >= R else 1.0
         remote_ones += white[k, i] ** 2 * (i < R)
+        if i % 4 == 3 or i == len(K) - 1:  # four pivots cannot underflow, and share one logarithm
+            log_det, product = log_det + 2 * np.log(product), 1.0
     log_det += np.log(ones) - np.log(remote_ones) * (R > 0)
     for output in range(k):
         remote = along = 0.0
@@ -185,28 +210,64 @@ def condition(seen: Observations, basis: Basis, matrices: Arrays, factors: Array
         for i in range(size):
             rest[output, i] = white[output, i] - constants[output] * white[k, i]
     # The polynomial at the held samples covaries with the observations through the nodes.
-    held = lapack.multiply(seen.held_nodes, cross, False)
-    rows = np.concatenate((cross[:V], held, seen.held_places))
-    lapack.substitute(L, rows, False)
-    variances, changes, precisions = np.empty(V), np.empty((k, H)), np.empty(H)
+    rows = np.empty((V + len(seen.held_nodes), size))
+    for i in range(V):
+        for j in range(0, size, LANES):
+            store(rows[i], j, load(cross[i], j))
+    linalg.multiply_into(rows[V:], seen.held_nodes, cross, False, False)
+    linalg.substitute(L, rows, False)
+    variances, changes, precisions, misses = np.empty(V), np.empty((k, H)), np.empty(H), np.empty((k, H))
+    logs = 0.0
     for i in range(V):
         found = prior[i] - dot(rows, i, rows, i) + (1 - dot(rows, i, white, k)) ** 2 / ones
         variances[i] = max(found, JITTER * prior[i])
-    J = seen.held_rest.shape[1]
-    system, along = np.empty((J, J + k)), np.empty(J)
-    for h in range(H):
+        logs += np.log(variances[i] + ridge)
+    J, F = seen.held_rest.shape[1], seen.n_outer
+    room = np.empty((min(H, _HELD) * J, size - F)), np.empty((J, J + k)), np.empty(J)
+    for first in range(0, H, _HELD):
+        _leave_out(seen, first, L, white, rest, rows[V:], ridge, (changes, precisions, misses), room)
+    amplitudes = _amplitudes(seen, L, rest, ridge, np.exp(logs / V))
+    linalg.substitute(L, rest, True)
+    means = linalg.multiply(rest, cross, True)
+    for output in range(k):
+        for i in range(len(cross)):
+            means[output, i] += constants[output]
+    return Posterior(means, variances, changes, precisions, misses, amplitudes)
+
+
+@leaf
+def _leave_out(
+    seen: Observations,
+    first: int,
+    L: FloatArray,
+    white: FloatArray,
+    rest: FloatArray,
+    polynomials: FloatArray,
+    ridge: float,
+    found: Arrays,
+    room: Arrays,
+) -> None:
+    """Write what `Posterior` says of the held samples from `first` on. The rows given are times L^-1."""
+    changes, precisions, misses = found
+    (k, H), J, F, (places, system, along) = changes.shape, seen.held_rest.shape[1], seen.n_outer, room
+    ones, count = dot(white, k, white, k), min(_HELD, H - first)
+    for i in range(count * J):
+        for j in range(0, places.shape[1], LANES):
+            store(places[i], j, load(seen.held_places[first * J + i], j))
+    linalg.substitute(L[F:, F:], places[: count * J], False)  # no outer observation is part of a held sample
+    for h in range(first, first + count):
         # The precision matrix of a sample's value and slopes, and beside it that matrix times their misses.
-        polynomial, place = V + h, V + len(held) + h * J
+        place = (h - first) * J
         for a in range(J):
-            along[a] = dot(rows, place + a, white, k)
+            along[a] = dot(places, place + a, white[:, F:], k)
             for b in range(a + 1):
-                product = dot(rows, place + a, rows, place + b)
+                product = dot(places, place + a, places, place + b)
                 system[a, b] = product - along[a] * along[b] / ones + seen.held_rest[h, a, b] / ridge
                 system[b, a] = system[a, b]
             system[a, a] = max(system[a, a], 1e-12 * product, 1e-300)
             for output in range(k):
                 system[a, J + output] = (
-                    dot(rows, place + a, rest, output) + seen.held_rest[h, a, J + output] / ridge
+                    dot(places, place + a, rest[:, F:], output) + seen.held_rest[h, a, J + output] / ridge
                 )
         for output in range(k):
             changes[output, h] = ridge * system[0, J + output]  # the residual of the whole fit
@@ -217,10 +278,11 @@ def condition(seen: Observations, basis: Basis, matrices: Arrays, factors: Array
                     system[b, c] -= share * system[a, c]
                 system[b, b] = max(system[b, b], least)
         precisions[h] = system[0, 0]
-        if len(held):
-            influence = (
-                dot(rows, polynomial, rows, place) + (1 - dot(rows, polynomial, white, k)) * along[0] / ones
-            )
+        for output in range(k):
+            misses[output, h] = system[0, J + output] / np.sqrt(precisions[h])
+        if len(polynomials):
+            influence = dot(places, place, polynomials[:, F:], h)
+            influence += (1 - dot(polynomials, h, white, k)) * along[0] / ones
             for output in range(k):
                 changes[output, h] = influence * system[0, J + output] / precisions[h]
         else:  # the sample observes the polynomial itself
@@ -228,13 +290,6 @@ def condition(seen: Observations, basis: Basis, matrices: Arrays, factors: Array
                 changes[output, h] = (
                     system[0, J + output] / precisions[h] - changes[output, h]
                 ) / seen.held_roots[h]
-    amplitudes = _amplitudes(seen, L, rest, ridge, np.exp(np.log(variances + ridge).mean()))
-    lapack.substitute(L, rest, True)
-    means = lapack.multiply(rest, cross, True)
-    for output in range(k):
-        for i in range(len(cross)):
-            means[output, i] += constants[output]
-    return Posterior(means, variances, changes, precisions, amplitudes)
 
 
 @kernel
@@ -246,10 +301,10 @@ def _amplitudes(
     A miss counts less the more its variance differs from the `typical` one in the chart. So in a gap the
     outer samples decide, and not those that predict each other at its edge.
     """
-    spare = (seen.n_own + seen.n_outer - len(L)) * (1 + np.log(ridge / typical) ** 2 / 5) ** -2
+    spare = (seen.n_own + seen.n_outer - len(L)) / (1 + np.log(ridge / typical) ** 2 / 5) ** 2
     squares, total = seen.rest / ridge * spare / max(seen.n_own + seen.n_outer - len(L), 1), spare
     for i in range(len(L)):
-        weight = (1 + np.log(L[i, i] ** 2 / typical) ** 2 / 5) ** -2
+        weight = 1 / (1 + np.log(L[i, i] ** 2 / typical) ** 2 / 5) ** 2
         total += weight
         for output in range(len(squares)):
             squares[output] += weight * misses[output, i] ** 2

@@ -49,7 +49,7 @@ class Prior(NamedTuple):
         """The unit of distance in the `mixtures`: the length of the first Matern."""
         return self.size * self.parameters.length
 
-    def in_metric(self, metric: FloatArray) -> "Prior":
+    def in_metric(self, metric: FloatArray) -> Prior:
         """Return the same prior for a `metric` that is a multiple of its own."""
         ratio = float(np.linalg.norm(metric) / np.linalg.norm(self.metric))
         return self._replace(metric=metric, size=self.size * ratio)

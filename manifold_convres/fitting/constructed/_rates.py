@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._util import FloatArray
-from ...atlas import column_scales, evenly
+from ...atlas import SampleTree, column_scales, evenly
 from ...model import Warp
 from .._samples import Samples
 from ._metric import UNITS
@@ -21,7 +21,7 @@ def learn_rates(samples: Samples, n_jobs: int | None) -> FloatArray:
     X, Y, weights = (evenly(array, _MOST) for array in samples)
     (units, size), ranges, k = column_scales(X, UNITS), np.ptp(samples.Y, axis=0), Y.shape[1]
     U, unbounded = (Y - samples.Y.max(axis=0)) / ranges, np.full(k, np.inf)
-    scales = Scales(X * (units / size), U, weights)
+    scales = Scales(X := X * (units / size), U, weights, SampleTree.build(X))
     if len((design := scales.design).rows) < _FEWEST:
         return np.zeros(k)
     rates = np.r_[0, 1 / (1 + _SHIFTS)]

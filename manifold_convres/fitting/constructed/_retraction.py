@@ -3,8 +3,8 @@
 import numpy as np
 
 from ..._util import FloatArray
-from ...atlas import FINEST, Neighbours, principal_axes
-from ...atlas.surface import landmarks, noise_thinning
+from ...atlas import FINEST, Neighbours, SampleTree, principal_axes
+from ...atlas.surface import noise_thinning
 from ...model import Retraction
 from .._samples import Samples
 from ._construct import construct
@@ -27,8 +27,7 @@ def learn_retraction(sites: FloatArray, dim: int, n_jobs: int | None) -> Retract
     points = (sites[rng.permutation(len(sites)) < max(4000, _MOST_VALUES // len(axes))] - origin) @ axes.T
     smallest = FINEST * (thinning := noise_thinning(points, dim)) * (thinning > 1)
     options = Options(dim, graph=True, isolated=True, smallest=smallest, n_jobs=n_jobs)
-    (fit,) = construct(Samples(points, points, np.ones(len(points))), options)
+    (fit,) = construct(Samples(points, points, np.ones(len(points))), SampleTree.build(points), options)
     patches = fit.cover.around_samples()
-    centers, nodes = patches.centers + fit.model.origin, landmarks(points, dim, len(points), n_jobs)
-    nodes = fit.model.jets(nodes, n_jobs=n_jobs)[0]
-    return Retraction(origin, axes, fit.model, Neighbours(centers), patches.axes[:, :dim], Neighbours(nodes))
+    centers = Neighbours(patches.centers + fit.model.origin)
+    return Retraction(origin, axes, fit.model, centers, patches.axes[:, :dim], points)

@@ -15,6 +15,8 @@ _BENDING = (
     2e-3  # of the targets' spread: about what polynomials lose where a metric bends a curved cloud more
 )
 _FOLDING = 5.0  # a metric that distorts more than this would fold a curved cloud onto itself
+_FEWEST = 40  # samples, with fewer than which detail cannot be told from noise
+_TIE = 3.0  # nats
 _PRECISION = 1e-4  # of the mean squared miss: predicting a target better than this earns nothing
 
 
@@ -32,7 +34,7 @@ class Scoring:
 
     def run(self) -> Prior:
         """Return the best prior. It has a metric only if that clearly pays."""
-        design, (changes, curved, _, original) = self.scales.design, self.search
+        design, (changes, bend, _, original) = self.scales.design, self.search
         anisotropic = len(changes) > 0
         start = Prior(MEDIANS, np.eye(self.scales.X.shape[1]) if anisotropic else np.array(1.0))
         if len(design.rows) < 2 or not self.Y.size:
@@ -50,19 +52,24 @@ class Scoring:
         starts = [self._rescaled(start._replace(logs=np.log(guess)), few, False) for guess in guesses]
         best = np.argmin([self._loss(misses) for misses in starts])
         plain = self._descend(self._rescaled(starts[best].prior, design), changes[:0])
+        # A Matern shorter than the spacing acts as noise, but no variant of the prior would know that.
+        if plain.prior.parameters.length < spacing and len(self.Y) > _FEWEST and not self.known:
+            guess = medians._replace(length=lengths[1], noise=1.0)
+            noisy = self._descend(self._rescaled(start._replace(logs=np.log(guess)), design), changes[:0])
+            plain = noisy if self._loss(noisy) < self._loss(plain) + _TIE else plain
         # A smooth function that the samples only just resolve is noise on every thinned set of them.
-        if (noise := plain.prior.parameters.noise) > 0.5 and len(self.Y) > 40 and not self.known:
+        if (noise := plain.prior.parameters.noise) > 0.5 and len(self.Y) > _FEWEST and not self.known:
             guess = medians._replace(length=2 * spacing + 1e-7, smoothness=30, other_sill=1e-4, noise=1e-4)
             close = self._rescaled(start._replace(logs=np.log(guess)), self.scales.left_out())
             if np.mean(close.errors**2) < noise / 4:
                 return self._descend(close, changes[:0]).prior
         finest = np.sqrt(np.mean(plain.errors[-len(design.rows) // 4 :] ** 2))
-        price = curved * _BENDING / (finest + 1e-150)
+        price = bend * _BENDING / (finest + 1e-150)
         if not anisotropic or price > 0.4:
             return plain.prior
         found = [self._with_metric(plain)]
         # Where samples are dense along one column, as in time, the design holds no neighbours across it.
-        for metric in (None if curved else self.scales.evening(changes.diagonal(0, 1, 2)), original):
+        for metric in (None if bend == 1 else self.scales.evening(changes.diagonal(0, 1, 2)), original):
             if metric is not None:
                 start = plain.prior._replace(metric=metric)
                 found.append(self._with_metric(self._rescaled(start, self.scales.design_in(metric))))
@@ -137,7 +144,7 @@ class Scoring:
                 step = -np.linalg.solve(information + damping * np.eye(len(gradient)), gradient)
                 if -step @ gradient < enough:
                     break
-                moved = _moved(prior, step, free, limits, _FOLDING if self.search.curved else np.inf)
+                moved = _moved(prior, step, free, limits, _FOLDING if self.search.bend == 1 else np.inf)
                 trial = self._rescaled(moved, start.design)
                 if (gain := now - trust * self._loss(trial) - _penalty(trial.prior, free)[0]) > 0:
                     misses, damping = trial, damping / 3

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..._util import FloatArray, IntArray, kernel, lapack
+from ..._util import FloatArray, IntArray, borrowed, kernel, leaf, linalg
 from ._mixture import Components
 from ._observations import Block, Observations, observe
 from ._posterior import Noise, Posterior, condition, covariances, factorise
@@ -28,6 +28,7 @@ def solve(
     held_out : ndarray of shape (pairs, 3, k)
         Its leave-one-out residual, and the logs of its predicted variance with and without noise.
     """
+    block, components, noise = borrowed((block, components, noise))
     basis, patches, C, k, count = block.basis, block.patches, len(block.widths), block.Y.shape[1], 0
     (M, Q), (M2, V), most = basis.projection.shape, basis.coarse_projection.shape, len(block.members)
     coefficients, log_variances = np.empty((C, k, M)), np.empty((C, k, M2))
@@ -38,9 +39,9 @@ def solve(
         means, spreads = _average(block, seen, components, noise, held)
         # In a chart that bends far round, even samples reach a third, and more if it holds them all.
         unfilled = max(1.5 * seen.sparsity - 0.5, 0.0) * (seen.n_outer > 0)
-        found = lapack.multiply(means, basis.projection, True)
-        at_nodes = lapack.multiply(found, basis.values, False)
-        at_held = lapack.multiply(seen.held_terms, found, True)
+        found = linalg.multiply(means, basis.projection, True)
+        at_nodes = linalg.multiply(found, basis.values, False)
+        at_held = linalg.multiply(found, seen.held_terms, False)
         for output in range(k):
             lost = 1e-32  # what the polynomial cannot follow
             for i in range(Q):
@@ -53,19 +54,27 @@ def solve(
                 spreads[output, i] = np.log(spreads[output, i] + lost)
             for h in range(H):
                 value = block.Y[block.members[seen.held[h]], output]
-                held[h, 0, output] += value - seen.means[output] - at_held[h, output]
+                held[h, 0, output] += value - seen.means[output] - at_held[output, h]
                 held[h, 1, output] = np.log(held[h, 1, output] + lost)
                 held[h, 2, output] = np.log(held[h, 2, output] + 1e-32)
                 places[count + h], owners[count + h] = seen.held[h], chart
             found[output, 0] += seen.means[output]
-        logs = lapack.multiply(spreads, basis.coarse_projection, True)
+        logs = linalg.multiply(spreads, basis.coarse_projection, True)
         # Where a chart bends into its normals, most nodes lie off the manifold, so samples set the level.
         bent = np.count_nonzero(block.widths[chart]) > block.dim
         among = max(1 - patches.gaps[chart] / patches.supports[chart], 0.0) * (1 - unfilled) ** 4
+        smoothed = linalg.multiply(logs, basis.values[:M2], False)
+        for output in range(k):
+            # A variance dips at each sample, so its mean exceeds that which a smooth log gives (Jensen).
+            ratio = 0.0
+            for i in range(V):
+                ratio += np.exp(spreads[output, i] - smoothed[output, i]) / V
+            logs[output, 0] += np.log(ratio)
+        at_held = linalg.multiply(logs, seen.held_terms[:M2], False) if bent else at_held
         for output in range(k):
             excess = 0.0
             for h in range(H * bent):
-                excess += (lapack.dot(logs, output, seen.held_terms, h) - held[h, 1, output]) / H
+                excess += (at_held[output, h] - held[h, 1, output]) / H
             logs[output, 0] -= max(excess - _DOUBT * block.layered, 0.0) * among
             for term in range(M):
                 coefficients[chart, output, term] = found[output, term]
@@ -80,23 +89,43 @@ def _average(
     block: Block, seen: Observations, components: Components, noise: Noise, held: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
     """Return means, (k, Q), and variances of a new observation, (k, first nodes). Add to `held`."""
-    variograms, which, ridges, log_frequencies, local, base, sills = components
+    (variograms, which, ridges, log_frequencies, local, base, sills, shears, _), seen = (
+        components,
+        borrowed(seen),
+    )
     k, Q, V = len(seen.rest), block.basis.projection.shape[1], block.basis.coarse_projection.shape[1]
     odds, sparse = log_frequencies - _UNTESTED * seen.sparsity * local, seen.sparsity > _SPARSE
-    tried = [c for c in range(len(odds)) if odds[c] > odds.max() - _UNLIKELY or (sparse and not local[c])]
-    matrices = [covariances(seen, variograms, which[tried[0]], True)]
-    for i in range(1, len(tried)):
-        same = which[tried[i]] == which[tried[i - 1]]
-        matrices.append(matrices[-1] if same else covariances(seen, variograms, which[tried[i]], True))
-    factors = [factorise(seen, matrices[i][0], ridges[c], noise) for i, c in enumerate(tried)]
+    least, leading = odds.max() - _UNLIKELY, block.tuning or k
+    likely = [c for c in range(len(odds)) if odds[c] > least or (sparse and not local[c])]
+    tried, matrices = likely[:1], [covariances(seen, variograms, which[likely[0]], shears[likely[0]], False)]
+    factors = [factorise(seen, matrices[0][0], ridges[likely[0]], noise)]
+    hardness = _mean(factors[0][2], leading)
+    for c in likely[1:]:
+        sheared = shears[c, 0, 0] != 1
+        if sheared and hardness < components.hardness * (seen.n_own + seen.n_outer - seen.n_remote):
+            break
+        same = which[c] == which[tried[-1]] and not sheared
+        matrices.append(matrices[-1] if same else covariances(seen, variograms, which[c], shears[c], False))
+        factors.append(factorise(seen, matrices[-1][0], ridges[c], noise))
+        tried.append(c)
+        if not sheared:
+            hardness = min(hardness, _mean(factors[-1][2], leading))
     weights = np.zeros((len(odds), k))
     for output in range(k):
-        scores = [odds[c] - factors[i][2][output] for i, c in enumerate(tried)]
-        shares = [np.exp(score - max(scores)) * (max(scores) - score < _NEGLIGIBLE) for score in scores]
+        best, total = -np.inf, 0.0
         for i, c in enumerate(tried):
-            weights[c, output] = shares[i] / sum(shares)
+            weights[c, output] = odds[c] - factors[i][2][output]
+            best = max(best, weights[c, output])
+        for c in tried:
+            weights[c, output] = np.exp(weights[c, output] - best) * (best - weights[c, output] < _NEGLIGIBLE)
+            total += weights[c, output]
+        for c in tried:
+            weights[c, output] /= total
     _tie(weights, block.tuning)
     used = [(i, c) for i, c in enumerate(tried) if weights[c].max() > 0 or (sparse and c == base)]
+    for i, c in used:
+        if not len(matrices[i][1]):
+            matrices[i] = covariances(seen, variograms, which[c], shears[c], True)
     posteriors = [condition(seen, block.basis, matrices[i], factors[i], ridges[c]) for i, c in used]
     prior = posteriors[len([c for _, c in used if sparse and c < base])]
     for (_, c), posterior in zip(used, posteriors):  # noqa: B905  (numba has no strict zip)
@@ -108,7 +137,9 @@ def _average(
             )
     _tie(weights, block.tuning)
     means, spreads, totals = np.zeros((k, Q)), np.zeros((k, V)), np.full(k, 1e-300)
-    for (_, c), (mean, variances, changes, precisions, amplitudes) in zip(used, posteriors):  # noqa: B905
+    shares = np.zeros((k, len(held)))
+    for (_, c), posterior in zip(used, posteriors):  # noqa: B905
+        mean, variances, changes, precisions, misses, amplitudes = posterior
         for output in range(k):
             w, amplitude, ridge = weights[c, output], amplitudes[output], ridges[c]
             new = max(amplitude * ridge * noise.factor, noise.least[output])
@@ -122,9 +153,16 @@ def _average(
                 means[output, node] += w / totals[output] * (mean[output, node] - means[output, node])
             for h in range(len(held)):
                 latent = amplitude * max(1 / precisions[h] - ridge, 1e-6 * ridge) / seen.held_roots[h] ** 2
-                held[h, 0, output] += w * changes[output, h]
-                held[h, 1, output] += w * (latent + new)
-                held[h, 2, output] += w * latent
+                share = w
+                if len(used) > 1:  # a sample that is left out has no say in the weights either
+                    scale = max(amplitude, noise.rounding[output] / ridge, 1e-200)
+                    loss = np.log(scale / precisions[h]) + min(misses[output, h] ** 2 / scale, 100.0)
+                    share *= np.exp(loss / 4)
+                shares[output, h] += share
+                for kind, value in enumerate((changes[output, h], latent + new, latent)):
+                    held[h, kind, output] += (
+                        share / (shares[output, h] + 1e-300) * (value - held[h, kind, output])
+                    )
     # A quiet edge does not promise a quiet gap, so there the variance tends to that of the prior itself.
     for output in range(k * sparse):
         amplitude = prior.amplitudes[output]
@@ -136,11 +174,20 @@ def _average(
     return means, spreads
 
 
-@kernel
+@leaf
+def _mean(values: FloatArray, count: int) -> float:
+    """Return the mean of the first `count`."""
+    total = 0.0
+    for i in range(count):
+        total += values[i]
+    return total / count
+
+
+@leaf
 def _tie(weights: FloatArray, tuning: int) -> None:
     """Give the outputs after the first `tuning`, if that is not zero, the mean of their weights."""
     for c in range(len(weights) * (tuning > 0)):
-        mean = weights[c, :tuning].sum() / tuning
+        mean = _mean(weights[c], tuning)
         for output in range(tuning, weights.shape[1]):
             weights[c, output] = mean
 

@@ -43,16 +43,19 @@ def suspects_excess(solver: LevelSolver, residuals: FloatArray) -> FloatArray:
 def _suspects(solver: LevelSolver, residuals: FloatArray, least: FloatArray) -> BoolArray:
     """Return the cells whose residuals stand out from those around them, in the outputs where they matter."""
     (X, Y, weights), suspect = solver.samples, np.zeros(residuals.shape, bool)
-    for output, (y, misses) in enumerate(zip(Y.T, np.abs(residuals).T, strict=True)):
-        sizes = misses * np.sqrt(weights)
-        rows = np.flatnonzero(sizes > _STANDS_OUT * (np.median(evenly(sizes, 2000)) + least[output]))
-        if not sizes[rows] @ sizes[rows] > (needed := _MATTERS * sizes @ sizes):
-            continue
-        near = nearest(solver.cover.tree, X[rows], 1 + _NEIGHBOURS, np.full(len(rows), -1.0))[1][:, 1:]
+    scaled = np.abs(residuals) * np.sqrt(weights)[:, None]
+    large = scaled > _STANDS_OUT * (np.median(evenly(scaled, 2000), axis=0) + least)
+    needs = _MATTERS * np.einsum("nk,nk->k", scaled, scaled)
+    large &= np.einsum("nk,nk,nk->k", scaled, scaled, large) > needs
+    places = np.flatnonzero(large.any(axis=1))
+    around = nearest(solver.cover.tree, X[places], 1 + _NEIGHBOURS, np.full(len(places), -1.0))[1][:, 1:]
+    for output in np.flatnonzero(large[places].any(axis=0)):
+        own, y, sizes = large[places, output], Y[:, output].copy(), scaled[:, output].copy()
+        rows, near, misses, needed = places[own], around[own], np.abs(residuals[:, output]), needs[output]
         # A miss within the spread of the neighbours' values may be detail. Equal values show no spread.
         beyond = misses[rows] > 2 * y[near[:, :8]].std(axis=1)
+        rows, near = rows[beyond], near[beyond]
         equal = (y[near] == np.median(y[near], axis=1, keepdims=True)).mean(axis=1) > 0.4
-        usual = np.median(sizes[near], axis=1) + least[output]
-        rows = rows[(sizes[rows] > _STANDS_OUT * usual) & beyond & ~equal]
+        rows = rows[(sizes[rows] > _STANDS_OUT * (np.median(sizes[near], axis=1) + least[output])) & ~equal]
         suspect[rows, output] = sizes[rows] @ sizes[rows] > needed
     return suspect

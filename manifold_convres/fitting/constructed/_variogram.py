@@ -9,15 +9,15 @@ The squared lengths here are the powers of two. A table holds a polynomial for e
 """
 
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.polynomial import chebyshev, polynomial
 
-from ..._util import FloatArray, kernel
+from ..._util import FloatArray, inlined, leaf
+from ..._util.lanes import LANES, Vector, get, load, on_stack, put, split_bits, store, transpose
 
-_LOWEST, _HIGHEST, _PIECES, _TERMS = -72, 40, 16, 8
+_LOWEST, _HIGHEST, _PIECES, _TERMS = -72, 40, 16, LANES
 _OCTAVES = np.arange(_LOWEST, _HIGHEST)
 
 
@@ -34,7 +34,8 @@ def tabulate(weights: FloatArray, shortest: float = 1e-150, longest: float = 1e1
     count, tables = len(_OCTAVES), np.zeros((*weights.shape, _PIECES * _TERMS))
     low, high = np.clip(2 * np.log2([shortest, longest]) - _LOWEST, 0, count - 1).astype(int)
     # Doubling a squared length shifts its table by one octave, so the mixture is a convolution.
-    padded = np.pad(weights[..., ::-1], [(0, 0)] * (weights.ndim - 1) + [(high - low,) * 2])
+    padded = np.zeros((*weights.shape[:-1], count + 2 * (high - low)))
+    padded[..., high - low : count + high - low] = weights[..., ::-1]
     windows = sliding_window_view(padded, count + high - low, axis=-1)[..., ::-1, :]
     tables[..., low : high + 1, :] = windows.copy() @ _gaussian()[low : count + high]
     return tables.reshape(*weights.shape[:-1], -1, _TERMS)
@@ -55,25 +56,31 @@ def _gaussian() -> FloatArray:
     return pieces.reshape(len(pieces), -1)
 
 
-@kernel
-def locate(square: float) -> tuple[Any, float]:
-    """Return the piece of a table that holds a squared distance, and the place in it, from -1/2 to 1/2."""
-    bits = np.float64(min(max(square, 2.0**_LOWEST), 0.99 * 2.0**_HIGHEST)).view(np.int64)
-    return np.uint64((bits >> 48) - (1023 + _LOWEST) * _PIECES), (bits & (2**48 - 1)) * 2.0**-48 - 0.5
+@leaf
+def differentiate(table: FloatArray) -> None:
+    """Replace a table by that of its derivative in the log of the distance."""
+    for piece in range(len(table)):
+        middle = _PIECES + piece % _PIECES + 0.5
+        for power in range(_TERMS):
+            higher = (power + 1) * table[piece, power + 1] if power + 1 < _TERMS else 0.0
+            table[piece, power] = 2 * (middle * higher + power * table[piece, power])
 
 
-@kernel
-def look_up(table: FloatArray, piece: int, t: float) -> float:
-    """Return the variogram at a place that `locate` gave."""
+@inlined
+def look_up(table: FloatArray, squares: Vector) -> Vector:
+    """Return the variogram at squared distances. The leading bits of a double name its piece."""
+    (pieces, t), c = split_bits(min(max(squares, 2.0**_LOWEST), 0.99 * 2.0**_HIGHEST)), on_stack(LANES)
+    for r, piece in enumerate(pieces):
+        put(c, r, get(table, piece - (1023 + _LOWEST) * _PIECES))
+    transpose(c)
+    t -= 1.5
     u = t * t
-    low = table[piece, 0] + t * table[piece, 1] + u * (table[piece, 2] + t * table[piece, 3])
-    return low + u * u * (table[piece, 4] + t * table[piece, 5] + u * (table[piece, 6] + t * table[piece, 7]))
+    low = get(c, 0) + t * get(c, 1) + u * (get(c, 2) + t * get(c, 3))
+    return low + u * u * (get(c, 4) + t * get(c, 5) + u * (get(c, 6) + t * get(c, 7)))
 
 
-@kernel
-def look_up_slope(table: FloatArray, piece: int, t: float) -> float:
-    """Return the variogram's derivative in the log of the squared distance."""
-    slope = 0.0
-    for power in range(_TERMS - 1, 0, -1):
-        slope = slope * t + power * table[piece, power]
-    return slope * (_PIECES + piece % np.uint64(_PIECES) + 0.5 + t)
+@leaf
+def apply_variogram(table: FloatArray, squares: FloatArray) -> None:
+    """Replace squared distances, (n,), by their variogram."""
+    for j in range(0, len(squares), LANES):
+        store(squares, j, look_up(table, load(squares, j)))

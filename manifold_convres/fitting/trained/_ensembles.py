@@ -77,8 +77,8 @@ class EnsembleTrainer(Training):
         sites = np.unique(np.concatenate([members for _, members in groups]))
         rows, charts = self.charts.index.holding(X[sites])
         rows = sites[rows]
-        bumps = self.charts.bumps(X, rows, charts)[0]
-        shares = bumps * normaliser(np.bincount(rows, bumps).astype(float)[None], FULL_COVER)[0, rows]
+        bumps = self.charts.bumps(X, rows, charts)
+        shares = bumps * normaliser(np.bincount(rows, bumps), FULL_COVER)[0][rows]
         trained = np.isin(charts, which)
         rows, slots, shares = rows[trained], which.searchsorted(charts[trained]), shares[trained]
         errors = Y[rows]

@@ -31,7 +31,7 @@ _BLOCK = {"cpu": 2**19, "cuda": 2**26}  # activations in one solve
 class _Charts(NamedTuple):
     """What `G` charts observe, in the coordinates ``z = axes @ (x - centre)`` and about their `means`."""
 
-    seen: "Observed"
+    seen: Observed
     rows: IntArray  # (G, m)
     bumps: FloatArray  # (G, m)
     axes: FloatArray  # (G, K, D)
@@ -77,10 +77,7 @@ class EveryChartTrainer(Training):
         held_out = self.samples.Y[rows] - np.clip(
             self.samples.Y[rows] - held_out, bounds[:, :1], bounds[:, 1:]
         )
-        shares = (
-            bumps
-            * normaliser(np.bincount(rows.ravel(), bumps.ravel(), n).astype(float)[None], SOFT_EDGE)[0, rows]
-        )
+        shares = bumps * normaliser(np.bincount(rows.ravel(), bumps.ravel(), n), SOFT_EDGE)[0][rows]
         blended = residuals.copy()
         np.add.at(blended, rows, shares[..., None] * (held_out - residuals[rows]))
         return [Level(charts, np.ones(C), networks), *levels], blended
@@ -103,7 +100,7 @@ class EveryChartTrainer(Training):
             cover = replace(cover, size=size)
         return cover
 
-    def _learn(self, cover: Cover, seen: "Observed", steps: int) -> "Shared":
+    def _learn(self, cover: Cover, seen: Observed, steps: int) -> Shared:
         from ._readouts import learn_shared
 
         _, m, K = seen.z.shape

@@ -34,7 +34,7 @@ class Observed(NamedTuple):
     Y: FloatArray  # (G, m, 1 + t, k)
     roots: FloatArray  # (G, m): of the weights
 
-    def take(self, charts: slice | np.ndarray) -> "Observed":
+    def take(self, charts: slice | np.ndarray) -> Observed:
         return Observed(*(array[charts] for array in self))
 
 

@@ -191,7 +191,7 @@ def read_mesh(path: str | os.PathLike[str]) -> MeshArrays:
     require_readable(path)
     try:
         return _READERS[suffix](path)
-    except (OSError, ImportError, MemoryError):
+    except OSError, ImportError, MemoryError:
         raise
     except _UnsupportedError as error:
         raise ValueError(f"{path} has {error}, which cannot be read. Export it again without.") from None

@@ -87,7 +87,7 @@ class Mesh(Geometry):
         self._coordinates = self.vertices
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Mesh":
+    def load(cls, path: str | os.PathLike[str]) -> Mesh:
         """Read a PLY, OBJ, OFF, STL, GLB, VTK, VTU or VTP file, keeping its vertex order and its data."""
         return cls(*read_mesh(path))
 
@@ -101,7 +101,7 @@ class Mesh(Geometry):
     def _tangents(self) -> MeshTangents:
         return MeshTangents(self._surface, self._coordinates)
 
-    def _with(self, coordinates: FloatArray) -> "Mesh":
+    def _with(self, coordinates: FloatArray) -> Mesh:
         """Return a view of this mesh that embeds each vertex at its row of `coordinates`."""
         other = object.__new__(Mesh)
         vars(other).update(
@@ -124,7 +124,7 @@ class Mesh(Geometry):
         """Whether the surface has two sides."""
         return self._surface.sides[1]
 
-    def subdivided(self, least: int) -> "Mesh":
+    def subdivided(self, least: int) -> Mesh:
         """Return the same surface, with its triangles quartered until there are `least` of them."""
         from trimesh.remesh import subdivide
 
@@ -200,7 +200,7 @@ class Mesh(Geometry):
         return {"kind": np.array("Mesh")} | arrays
 
     @classmethod
-    def from_state(cls, state: State) -> "Mesh":
+    def from_state(cls, state: State) -> Mesh:
         mesh = cls(state["coordinates"][:, :3], state["faces"], solid=bool(state["solid"]))
         mesh._coordinates = np.asarray(state["coordinates"], dtype=np.float64)
         return mesh
@@ -208,7 +208,7 @@ class Mesh(Geometry):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_surface", "_tangents")}
 
-    def __sklearn_clone__(self) -> "Mesh":
+    def __sklearn_clone__(self) -> Mesh:
         # Nothing in a mesh changes, so the folds of a search can share its tree and its graph.
         return self
 
