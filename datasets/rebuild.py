@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import trimesh
+import xarray
 
 from manifold_convres import datasets
 
@@ -39,6 +40,12 @@ scalp_potential.npz
 One instant of the 256-channel EEG study in SpharaPy, by Uwe Graichen.
 
 {spharapy}
+
+stations.csv, among the sample files of the repository
+======================================================
+Surface weather reports of 18 March 1995, from 95031818_sao.cdf in Debian's libncarg-data.
+
+{ncar}
 """
 
 
@@ -50,8 +57,9 @@ def unpack_sources(folder: Path) -> None:
     for wheel in folder.glob("*.whl"):
         with zipfile.ZipFile(wheel) as archive:
             archive.extractall(folder)
-    subprocess.run(["apt-get", "download", "proj-data"], cwd=folder, check=True)
-    subprocess.run(["dpkg", "--extract", next(folder.glob("*.deb")), folder], check=True)
+    subprocess.run(["apt-get", "download", "proj-data", "libncarg-data"], cwd=folder, check=True)
+    for package in folder.glob("*.deb"):
+        subprocess.run(["dpkg", "--extract", package, folder], check=True)
 
 
 def build_geoid(gtx: Path, n_samples: int = 100_000) -> None:
@@ -105,12 +113,23 @@ def build_scalp_potential(folder: Path) -> None:
 def write_licences(sources: Path, force_field: ET.ElementTree) -> None:
     # OpenMM's wheel has no licence file: the notice heads each module.
     header = ast.get_docstring(ast.parse((sources / "openmm/app/forcefield.py").read_text("utf-8")))
+    notices = (sources / "usr/share/doc/libncarg-data/copyright").read_text("utf-8")
     text = CREDITS.format(
+        ncar=notices[notices.index("Copyright:") : notices.index("\n\nFiles:")],
         reference=force_field.findtext("Info/Reference"),
         openmm=header[header.index("Portions copyright") :],
         spharapy=next(sources.glob("spharapy-*/licenses/LICENSE")).read_text("utf-8").strip(),
     )
     (SHIPPED / "LICENSES.txt").write_text(text, "utf-8")
+
+
+def write_stations(path: Path) -> None:
+    """North America's reports as they came, repeats and bad readings included."""
+    reports = xarray.load_dataset(path, decode_times=False)[["id", "lon", "lat", "T"]].to_dataframe().dropna()
+    reports = reports[reports.lon.between(-140, -50) & reports.lat.between(20, 65)]
+    reports["id"] = reports.id.str.decode("ascii").str.split("\0").str[0].str.strip()
+    reports.columns = ["station", "lon", "lat", "temperature"]
+    reports.to_csv(SAMPLES / "stations.csv", index=False, float_format="%.5g")
 
 
 def write_samples() -> None:
@@ -135,6 +154,7 @@ def main() -> None:
         build_geoid(sources / "usr/share/proj/egm96_15.gtx")
         build_backbone_energy(force_field)
         build_scalp_potential(sources / "spharapy/datasets/data")
+        write_stations(sources / "usr/share/ncarg/data/cdf/95031818_sao.cdf")
         write_licences(sources, force_field)
     write_samples()
 
