@@ -4,6 +4,7 @@ Held-out residuals understate that, since a bad sample also raises the variance 
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from ._levels import LevelSolver
 _NEIGHBOURS = 16
 _FEWEST = 3 * _NEIGHBOURS  # samples; with fewer, too little lies beyond a neighbourhood to say what is usual
 _STANDS_OUT = 6.0  # times the median of its neighbours' residuals: four standard deviations of normal noise
-_MATTERS = 0.3  # the share of the squared residuals that suspects must hold
+_TOGETHER, _ALONE = 0.3, 0.1  # the share of the squared residuals that all suspects, or one, must hold
 _EXACT = 1e-3  # of the targets' spread: smaller misses are no sign of a bad sample
 
 
@@ -45,17 +46,23 @@ def _suspects(solver: LevelSolver, residuals: FloatArray, least: FloatArray) -> 
     (X, Y, weights), suspect = solver.samples, np.zeros(residuals.shape, bool)
     scaled = np.abs(residuals) * np.sqrt(weights)[:, None]
     large = scaled > _STANDS_OUT * (np.median(evenly(scaled, 2000), axis=0) + least)
-    needs = _MATTERS * np.einsum("nk,nk->k", scaled, scaled)
-    large &= np.einsum("nk,nk,nk->k", scaled, scaled, large) > needs
+    totals = np.einsum("nk,nk->k", scaled, scaled)
+    large &= _matter(scaled * large, totals)
     places = np.flatnonzero(large.any(axis=1))
     around = nearest(solver.cover.tree, X[places], 1 + _NEIGHBOURS, np.full(len(places), -1.0))[1][:, 1:]
     for output in np.flatnonzero(large[places].any(axis=0)):
         own, y, sizes = large[places, output], Y[:, output].copy(), scaled[:, output].copy()
-        rows, near, misses, needed = places[own], around[own], np.abs(residuals[:, output]), needs[output]
+        rows, near, misses = places[own], around[own], np.abs(residuals[:, output])
         # A miss within the spread of the neighbours' values may be detail. Equal values show no spread.
         beyond = misses[rows] > 2 * y[near[:, :8]].std(axis=1)
         rows, near = rows[beyond], near[beyond]
         equal = (y[near] == np.median(y[near], axis=1, keepdims=True)).mean(axis=1) > 0.4
         rows = rows[(sizes[rows] > _STANDS_OUT * (np.median(sizes[near], axis=1) + least[output])) & ~equal]
-        suspect[rows, output] = sizes[rows] @ sizes[rows] > needed
+        suspect[rows, output] = _matter(sizes[rows], totals[output])
     return suspect
+
+
+def _matter(sizes: FloatArray, totals: Any) -> Any:
+    """Whether suspects of these `sizes` are worth another fit, in each output."""
+    squares = sizes * sizes
+    return (squares.sum(axis=0) > _TOGETHER * totals) | (squares.max(axis=0, initial=0) > _ALONE * totals)
