@@ -45,11 +45,14 @@ def balls_over(
     tree: SampleTree, points: SampleTree, done: BoolArray, sizes: Sizes, n_jobs: int | None
 ) -> Balls:
     """Make centres of `points`, coarsest first, until all that are not `done` are well inside a ball."""
+
+    def claim(part: slice) -> tuple[IntArray, FloatArray, IntArray]:
+        order = part.start + np.argsort(-points.scales[part], kind="stable")
+        return _claim(tree, points, order, part.start, done[part].copy(), sizes)
+
     # Long stretches of a tree's order are compact, so few balls are wasted where two meet.
-    parts = split(len(done), max(8192, len(done) / 64))
-    orders = [part.start + np.argsort(-points.scales[part], kind="stable") for part in parts]
-    tasks = [(tree, points, o, p.start, done[p].copy(), sizes) for o, p in zip(orders, parts, strict=True)]
-    rows, radii, found = map(np.concatenate, zip(*on_threads(_claim, tasks, n_jobs), strict=True))
+    tasks = [(part,) for part in split(len(done), max(8192, len(done) / 64))]
+    rows, radii, found = map(np.concatenate, zip(*on_threads(claim, tasks, n_jobs), strict=True))
     order = np.argsort(rows)
     supports, sample_radii, gaps = radii[order].T.copy()
     return Balls(points.X[rows[order]], supports, sample_radii, gaps, found[order])

@@ -48,7 +48,7 @@ class Patches(NamedTuple):
     @property
     def n_axes(self) -> int:
         """How many axes any of the charts uses."""
-        return 1 + int(np.flatnonzero(self.widths.any(axis=0)).max(initial=0))
+        return 1 + int(np.flatnonzero(np.ones(len(self.widths)) @ self.widths).max(initial=0))
 
     def charts(self, full_cover: float = 1.0) -> Charts:
         """Return the charts alone."""
@@ -133,7 +133,8 @@ class Cover:
             )
             indices.append(BallIndex.build(fresh.centers, self._sizes.inner ** (1 / 3) * fresh.supports))
             for index in indices[::-1]:
-                rims = np.delete(rims, index.holding(rims)[0], axis=0)
+                tasks = [(index, rims[part]) for part in split(len(rims), 16_384)]
+                rims = np.concatenate(on_threads(_outside, tasks, self.n_jobs))
             if not len(rims):
                 break
             points, done = SampleTree.build(rims), np.zeros(len(rims), bool)
@@ -227,6 +228,10 @@ class Cover:
         wanted[np.argsort(rows)[(np.flatnonzero(seeds) * len(rows)) // len(seeds)]] = True
         balls = balls_over(tree, tree, ~wanted, self._sizes, self.n_jobs)
         return balls._replace(neighbours=rows.astype(np.int32)[balls.neighbours])
+
+
+def _outside(index: BallIndex, points: FloatArray) -> FloatArray:
+    return np.delete(points, index.holding(points)[0], axis=0)
 
 
 @cache

@@ -131,16 +131,19 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
     def predict(self, X: Any, return_std: bool = False) -> FloatArray | tuple[FloatArray, FloatArray]:
         """Return values, (n,) or (n, k), and with `return_std` the spread of a new observation."""
         X = self._check_queries(X)
-        values = self._outputs(X)
+        found = (
+            self._fitted.moments(self._fitted.geometry.embed(X), self.n_jobs)
+            if return_std
+            else [self._outputs(X)]
+        )
         if self.vector_field:
             to_user = self._to_user(X)
-            values = np.einsum("nE,nEU->nU", values, to_user)
-        if not return_std:
-            return self._shaped(values)
-        variance = self._fitted.variance(self._fitted.geometry.embed(X), self.n_jobs)
-        if self.vector_field:
-            variance = np.einsum("nE,nEU->nU", variance, to_user**2)
-        return self._shaped(values), self._shaped(np.sqrt(variance))
+            found = [np.einsum("nE,nEU->nU", moment, to_user**power) for power, moment in enumerate(found, 1)]
+        return (
+            (self._shaped(found[0]), self._shaped(np.sqrt(found[1])))
+            if return_std
+            else self._shaped(found[0])
+        )
 
     def predict_interval(self, X: Any, coverage: float = 0.95) -> tuple[FloatArray, FloatArray]:
         """Return the ends, each shaped as `predict`, of the interval that holds this share of new values.
@@ -161,7 +164,7 @@ class ManifoldRegressor(MultiOutputMixin, RegressorMixin, AtlasEstimator):
         """Return the error to expect between the samples, gaps included, in the shape of `cv_rmse_`."""
         check_is_fitted(self)
         points, shares = between_sites(self._fitted.sites, self._fitted.dim)
-        errors = np.sqrt(shares @ self._fitted.variance(points, self.n_jobs))
+        errors = np.sqrt(shares @ self._fitted.moments(points, self.n_jobs)[1])
         return float(np.linalg.norm(errors)) if self._is_scalar() or self.vector_field else errors
 
     def predict_gradient(self, X: Any) -> FloatArray:

@@ -58,6 +58,14 @@ class Level:
         gates = self.gates[near]
         return Level(self.charts[near], gates, self.pieces[self.slots[near[gates > 0]]])
 
+    def joined(self, other: Level) -> Level | None:
+        """Return a level with the outputs of both, if they weigh their charts alike."""
+        ours, theirs = (
+            (*level.charts.arrays, level.charts.full_cover, level.gates) for level in (self, other)
+        )
+        alike = all(np.array_equal(*pair) for pair in zip(ours, theirs, strict=True))
+        return Level(self.charts, self.gates, _Joined(self.pieces, other.pieces)) if alike else None
+
     def check(self, D: int, k: int) -> None:
         """Raise ValueError unless the arrays describe a level of `k` outputs in `D` dimensions."""
         self.charts.check(D)
@@ -69,6 +77,24 @@ class Level:
     def slots(self) -> IntArray:
         """The piece of each open chart."""
         return np.cumsum(self.gates > 0, dtype=np.int32) - 1
+
+
+@dataclass(frozen=True)
+class _Joined:
+    """The outputs of some pieces, followed by as many of others."""
+
+    first: Pieces
+    second: Pieces
+
+    def __getitem__(self, slots: IntArray) -> _Joined:
+        return _Joined(self.first[slots], self.second[slots])
+
+    def check(self, count: int, K: int, D: int, k: int) -> None:
+        for pieces in (self.first, self.second):
+            pieces.check(count, K, D, k // 2)
+
+    def jets(self, *pairs: Any) -> FloatArray:
+        return np.concatenate([self.first.jets(*pairs), self.second.jets(*pairs)], axis=2)
 
 
 def blend(levels: Sequence[Level], X: FloatArray, directions: FloatArray | None = None) -> FloatArray:

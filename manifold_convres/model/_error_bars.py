@@ -28,9 +28,9 @@ class ErrorBars:
     log_variance: Model
     calibration: Model
 
-    def variance(self, X: FloatArray, n_jobs: int | None) -> FloatArray:
-        """Return the variance, (n, k), of a new observation about the prediction."""
-        logs, _, factors, usual, unexplained = self._parts(X, n_jobs)
+    def variance(self, X: FloatArray, n_jobs: int | None, logs: FloatArray | None = None) -> FloatArray:
+        """Return the variance, (n, k), of a new observation. The posterior's `logs` may be known already."""
+        logs, _, factors, usual, unexplained = self._parts(X, n_jobs, logs)
         excess = np.exp(np.minimum(logs - self.log_variance.offset - np.log(usual + 1e-300), 100))
         # Held-out samples say little of points whose variance is far above their own.
         own, far = (excess / 3) ** 2 * factors, 1.7 * np.sqrt(np.maximum(factors, 1))
@@ -44,9 +44,12 @@ class ErrorBars:
         limits = self.log_variance.offset + np.log(_SUPPORTED**2 * (usual + _SURE**2))
         return (near > 0.9) & (logs < limits).all(axis=1)
 
-    def _parts(self, X: FloatArray, n_jobs: int | None) -> tuple[FloatArray, ...]:
+    def _parts(
+        self, X: FloatArray, n_jobs: int | None, logs: FloatArray | None = None
+    ) -> tuple[FloatArray, ...]:
         """Return the log variance, the nearness of samples, and the squares of the other local outputs."""
-        logs, local = (model.jets(X, n_jobs=n_jobs)[0] for model in (self.log_variance, self.calibration))
+        logs = self.log_variance.jets(X, n_jobs=n_jobs)[0] if logs is None else logs
+        local = self.calibration.jets(X, n_jobs=n_jobs)[0]
         return np.minimum(logs, 700), local[:, 0], *np.split(local[:, 1:] ** 2, 3, axis=1)
 
     def check(self, D: int, k: int) -> None:

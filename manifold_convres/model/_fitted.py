@@ -1,7 +1,8 @@
 """A fitted function on a manifold, in the user's coordinates: everything that a model file holds."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -22,6 +23,21 @@ class Group:
     outputs: IntArray
     model: Model
     error_bars: ErrorBars | SampleErrors
+
+    def moments(self, X: FloatArray, n_jobs: int | None) -> FloatArray:
+        """Return the means and the variances of new observations, (2, n, k)."""
+        if not (isinstance(self.error_bars, ErrorBars) and self._joined):
+            return np.stack([self.model.jets(X, n_jobs=n_jobs)[0], self.error_bars.variance(X, n_jobs)])
+        means, logs = np.split(self._joined.jets(X, n_jobs=n_jobs)[0], 2, axis=1)
+        return np.stack([means, self.error_bars.variance(X, n_jobs, logs)])
+
+    @cached_property
+    def _joined(self) -> Model | None:
+        return (
+            self.model.joined(self.error_bars.log_variance)
+            if isinstance(self.error_bars, ErrorBars)
+            else None
+        )
 
 
 @dataclass(frozen=True)
@@ -48,23 +64,22 @@ class Fitted:
         latent = self._gather(lambda group: group.model.jets(points, directions, n_jobs))
         return self.link.jets(latent) if self.link else latent
 
-    def variance(self, points: FloatArray, n_jobs: int | None) -> FloatArray:
-        """Return the variance, (n, k), of a new observation about the prediction.
+    def moments(self, points: FloatArray, n_jobs: int | None) -> tuple[FloatArray, FloatArray]:
+        """Return the predictions, (n, k), and the variance of a new observation about each.
 
         Through a link it is that of the narrowest normal distribution whose 95% interval holds the true one.
         """
-        variance = self._gather(lambda group: group.error_bars.variance(points, n_jobs))
+        latent, variance = self._gather(lambda group: group.moments(points, n_jobs))
         if not self.link:
-            return variance
-        latent = replace(self, link=None).jets(points, n_jobs=n_jobs)
-        values = self.link.jets(latent)[0]
-        low, high = self.link.interval(latent[0], _NORMAL_95 * variance**0.5)
-        return (np.maximum(high - values, values - low) / _NORMAL_95) ** 2
+            return latent, variance
+        values = self.link.jets(latent[None])[0]
+        low, high = self.link.interval(latent, _NORMAL_95 * variance**0.5)
+        return values, (np.maximum(high - values, values - low) / _NORMAL_95) ** 2
 
     def interval(self, points: FloatArray, width: float, n_jobs: int | None) -> tuple[FloatArray, FloatArray]:
         """Return the outputs, each (n, k), at `width` latent standard deviations below and above the mean."""
-        latent = replace(self, link=None)
-        means, spreads = latent.jets(points, n_jobs=n_jobs)[0], width * latent.variance(points, n_jobs) ** 0.5
+        means, variance = self._gather(lambda group: group.moments(points, n_jobs))
+        spreads = width * variance**0.5
         return self.link.interval(means, spreads) if self.link else (means - spreads, means + spreads)
 
     def in_support(self, points: FloatArray, n_jobs: int | None) -> BoolArray:

@@ -52,6 +52,14 @@ class Model:
         for level in self.levels:
             level.check(D, k)
 
+    def joined(self, other: Model) -> Model | None:
+        """Return both as one model, which searches once, if they have the same charts and gates."""
+        levels = [ours.joined(theirs) for ours, theirs in zip(self.levels, other.levels, strict=False)]
+        if len(self.levels) != len(other.levels) or not all(levels):
+            return None
+        offset, scale = np.r_[self.offset, other.offset], np.r_[self.scale, other.scale]
+        return replace(self, levels=[level for level in levels if level], offset=offset, scale=scale)
+
     def stretched(self, vectors: FloatArray) -> FloatArray:
         """Return vectors, (..., D), in the coordinates of the charts."""
         # Unlike BLAS, einsum rounds a row the same way in every batch.

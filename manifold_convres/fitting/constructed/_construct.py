@@ -163,7 +163,7 @@ def _fit_levels(solvers: list[LevelSolver]) -> tuple[list[Built], FloatArray]:
     """Return the levels, in the order in which they take weight, and what they say of held-out samples."""
     *finer, top = select_size(solvers)
     (X, Y, _), (patches, open_) = top.samples, top.cover.with_gaps()
-    fit = top.fit(patches.take(open_), show=True)
+    fit = top.trial if top.cover.is_whole else top.fit(patches.take(open_), show=True)
     if top.options.graph and not (sound := _on_one_sheet(fit)).all():
         patches, open_ = patches.take(open_).take(sound), np.ones(sound.sum(), bool)
         fit = top.fit(patches)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from ..._util import FloatArray, IntArray, borrowed, kernel, on_threads
+from ..._util import FloatArray, IntArray, borrowed, kernel, on_threads, split
 from ._observations import Block, observe
 from ._options import Options
 from ._posterior import Noise, Variograms, covariances, losses
@@ -106,11 +106,14 @@ def choose_mixture(
     ridges = np.r_[max(prior.parameters.noise / at_size(_PRIOR), _RIDGES[0]), _RIDGES[: 1 if exact else None]]
 
     def table_of_losses(blocks: list[Block], variants: list[Variant], lever: float) -> FloatArray:
-        rivals = variograms(variants), np.arange(len(variants)), np.tile(np.eye(2), (len(variants), 1, 1))
-        tasks = [(block._replace(lever=lever), *rivals, ridges, noise) for block in blocks]
-        return np.concatenate(on_threads(score, tasks, options.n_jobs)).reshape(
-            -1, len(variants) * len(ridges)
-        )
+        tables, every = variograms(variants), np.arange(len(variants))
+        # A few large charts would leave threads idle, so they also share out the variants.
+        parts = split(len(every), len(every) / (2 if blocks[0].projected and len(blocks) < 4 else 1) + 0.5)
+        rivals = [(tables, every[part], np.tile(np.eye(2), (len(every[part]), 1, 1))) for part in parts]
+        tasks = [(block._replace(lever=lever), *rival, ridges, noise) for rival in rivals for block in blocks]
+        found = on_threads(score, tasks, options.n_jobs)
+        by_part = [np.concatenate(found[i : i + len(blocks)]) for i in range(0, len(found), len(blocks))]
+        return np.concatenate(by_part, axis=2).reshape(-1, len(variants) * len(ridges))
 
     def likeliest_lever(variants: list[Variant], bounds: FloatArray) -> float:
         few = [block._replace(widths=block.widths[: 1 + len(block.widths) // 4]) for block in probes]

@@ -40,7 +40,7 @@ def promising(solver: LevelSolver, finest: Cover, residuals: FloatArray) -> Bool
     """Return the samples around which a finer level may improve on `residuals`, and tune it for them."""
     (X, _, weights), needed = solver.samples, 0.03 + 0.15 * solver.costliness
     seeds = np.zeros(len(X), bool)
-    if np.mean(residuals**2) < _EXACT**2:
+    if np.sqrt(np.mean(residuals**2)) < _EXACT * 10**solver.costliness:
         return seeds
     rows = finest.balls.neighbours
     # A finer level can double the time of a fit, so a large one must be surer of its gain.
