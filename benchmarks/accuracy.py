@@ -5,8 +5,10 @@ python benchmarks/accuracy.py
 
 import warnings
 from functools import partial
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from common import header, relative_error, row, timed
 from scipy.interpolate import RBFInterpolator
 from scipy.spatial import cKDTree
@@ -16,31 +18,61 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
 
 from manifold_convres import ManifoldRegressor, datasets
+from manifold_convres.manifolds import LonLat
 
-N = 1500
+N, LARGE, TESTED = 1500, 10_000, 3000
+
+
+def divided(data, n):
+    """Return the first `n` samples, and the points and the true values of some others."""
+    truth = data.y if data.truth is None else data.truth
+    return data.X[:n], data.y[:n], data.X[n : n + TESTED], truth[n : n + TESTED]
+
+
+def stations():
+    """Every third cell of four degrees is left out, so the test is in gaps."""
+    table = pd.read_csv(Path(__file__).parents[1] / "datasets" / "stations.csv")
+    X, y = LonLat().embed(table[["lon", "lat"]].to_numpy()), table.temperature.to_numpy()
+    gap = ((table.lon // 4 + table.lat // 4) % 3 == 0).to_numpy()
+    return X[~gap], y[~gap], X[gap], y[gap]
 
 
 def tasks():
-    yield "geoid", datasets.load_geoid(), N
-    yield "backbone energy", datasets.load_backbone_energy(), 400
+    n = N + TESTED
+    yield "stations, in gaps", stations()
+    yield "geoid", divided(datasets.load_geoid(), N)
+    yield "backbone energy", divided(datasets.load_backbone_energy(), 400)
     for noise in (0, 0.1):
         suffix = f", noise {noise}" if noise else ""
-        yield "sphere" + suffix, datasets.make_sphere(3 * N, noise=noise), N
-        yield "torus" + suffix, datasets.make_torus(3 * N, noise=noise), N
-        yield "Swiss roll" + suffix, datasets.make_swiss_roll(3 * N, noise=noise), N
-        yield "rotations" + suffix, datasets.make_rotations(3 * N, noise=noise), N
-    yield "torus in 100 dimensions, jittered", datasets.lift(datasets.make_torus(3 * N), 100, jitter=0.01), N
-    yield "5-sphere, noise 0.02", datasets.make_sphere(3 * N, dim=5, noise=0.02), N
+        yield "sphere" + suffix, divided(datasets.make_sphere(n, noise=noise), N)
+        yield "torus" + suffix, divided(datasets.make_torus(n, noise=noise), N)
+        yield "Swiss roll" + suffix, divided(datasets.make_swiss_roll(n, noise=noise), N)
+        yield "rotations" + suffix, divided(datasets.make_rotations(n, noise=noise), N)
+    yield (
+        "torus in 100 dimensions, jittered",
+        divided(datasets.lift(datasets.make_torus(n), 100, jitter=0.01), N),
+    )
+    yield "5-sphere, noise 0.02", divided(datasets.make_sphere(n, dim=5, noise=0.02), N)
+    yield f"geoid, {LARGE:,}", divided(datasets.load_geoid(), LARGE)
+    yield f"torus, noise 0.1, {LARGE:,}", divided(datasets.make_torus(LARGE + TESTED, noise=0.1), LARGE)
 
 
 def gaussian_process(X, y):
-    """Matern 3/2, 5/2 or Gaussian, whichever has the highest marginal likelihood, and that fit's time."""
-    length = 3 * np.median(cKDTree(X).query(X, 9)[0][:, -1])
+    """Matern 3/2, 5/2 or Gaussian, whichever has the highest marginal likelihood, and that fit's time.
+
+    The kernel is tuned on at most `N` samples, and then solved once for all.
+    """
+    length = 3 * np.median(cKDTree(X[:N]).query(X[:N], 9)[0][:, -1])
     kernels = [
         ConstantKernel() * Matern(length, nu=nu) + WhiteKernel(1e-3, (1e-12, 1)) for nu in (1.5, 2.5, np.inf)
     ]
-    fits = [timed(GaussianProcessRegressor(kernel, normalize_y=True).fit, X, y) for kernel in kernels]
+    fits = [timed(GaussianProcessRegressor(kernel, normalize_y=True).fit, X[:N], y[:N]) for kernel in kernels]
     best, seconds = max(fits, key=lambda fit: fit[0].log_marginal_likelihood_value_)
+    if len(X) > N:
+        best, solving = timed(
+            GaussianProcessRegressor(best.kernel_, normalize_y=True, optimizer=None).fit, X, y
+        )
+        seconds += solving
     return best.predict, seconds
 
 
@@ -66,12 +98,10 @@ def ours(X, y):
 
 def main():
     warnings.simplefilter("ignore")
-    warm = datasets.make_sphere(500)
-    ours(warm.X, warm.y)
+    for warm in (datasets.make_sphere(500), datasets.make_sphere(500, dim=5, noise=0.02)):
+        ours(warm.X, warm.y)(warm.X)
     header("Data", "Error", "GP", "Local RBF", "kNN", "Fit, s", "GP's fit, s")
-    for name, data, n in tasks():
-        test, truth = data.X[n : 3 * N], (data.y if data.truth is None else data.truth)[n : 3 * N]
-        X, y = data.X[:n], data.y[:n]
+    for name, (X, y, test, truth) in tasks():
         fits = [timed(ours, X, y), gaussian_process(X, y), timed(local_rbf, X, y), timed(neighbours, X, y)]
         row(name, *(relative_error(predict(test), truth) for predict, _ in fits), fits[0][1], fits[1][1])
 

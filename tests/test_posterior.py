@@ -1,6 +1,9 @@
 """The parts of the constructed solver, against dense and brute-force answers."""
 
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -71,6 +74,20 @@ def test_a_rough_field_is_fitted_past_a_thin_plate_spline_with_honest_intervals(
     spline = RBFInterpolator(X, y, neighbors=30)(Q)
     assert np.linalg.norm(values - truth) < 0.95 * np.linalg.norm(spline - truth)
     assert 0.9 < np.mean(np.abs(values - truth) < 1.96 * spreads) < 0.99
+
+
+def test_one_bad_station_among_a_thousand_does_not_chill_its_region():
+    table = pd.read_csv(Path(__file__).parents[1] / "datasets" / "stations.csv")
+    model = ManifoldRegressor(LonLat()).fit(X := table[["lon", "lat"]], table.temperature)
+    bad = table.station == "MLC"  # it reports frost, between stations at over 20 degrees
+    assert np.flatnonzero(bad)[0] in model.outliers_ and model.predict(X[bad]) > 20
+
+
+@pytest.mark.parametrize("solver", ["construct", "train"])
+def test_asking_for_error_bars_leaves_the_values_as_they_are(solver):
+    data = datasets.make_sphere(600, noise=0.05)
+    model = ManifoldRegressor(solver=solver).fit(data.X[:400], np.c_[data.y, data.X[:, 0]][:400])
+    assert (model.predict(data.X, return_std=True)[0] == model.predict(data.X)).all()
 
 
 @pytest.mark.parametrize(("west", "side"), [(-95, 15), (-50, 14), (20, 17)])

@@ -60,10 +60,9 @@ class Level:
 
     def joined(self, other: Level) -> Level | None:
         """Return a level with the outputs of both, if they weigh their charts alike."""
-        ours, theirs = (
-            (*level.charts.arrays, level.charts.full_cover, level.gates) for level in (self, other)
-        )
-        alike = all(np.array_equal(*pair) for pair in zip(ours, theirs, strict=True))
+        ours, theirs = ([*level.charts.arrays, level.gates] for level in (self, other))
+        alike = all(np.array_equal(a, b) for a, b in zip(ours, theirs, strict=True))
+        alike &= self.charts.full_cover == other.charts.full_cover
         return Level(self.charts, self.gates, _Joined(self.pieces, other.pieces)) if alike else None
 
     def check(self, D: int, k: int) -> None:
