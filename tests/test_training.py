@@ -230,11 +230,13 @@ def test_the_size_of_a_block_of_charts_does_not_matter(everywhere, monkeypatch):
 
 
 def test_a_jump_that_is_cut_into_groups_still_gains(monkeypatch):
-    monkeypatch.setattr(_ensembles, "_GROUP", 100)
+    """A trial on the worst group comes first, and it needs some hundreds of samples to show a gain."""
+    monkeypatch.setattr(_ensembles, "_GROUP", 500)
+    X = sphere(12_000)
     auto, constructed = (
         ManifoldRegressor(solver=solver).fit(X, cliff(X)) for solver in ("auto", "construct")
     )
-    assert len(trained_levels(auto)[0].pieces.origins) > 1
+    assert len(trained_levels(auto)[0].pieces.origins) > 2
     assert rmse(auto, cliff, QUERIES) < rmse(constructed, cliff, QUERIES)
 
 

@@ -13,13 +13,13 @@ from ._posterior import Noise
 
 _STRETCH, _DIRECTIONS = 2.3, 6  # on the geoid and on topography, stronger or more of them gain little
 _ODDS = 2.0  # on some direction, against none
-_GAIN = 0.05  # nats a chart
+_FAVOURED = 1.5  # the likelihood ratio that a tenth of the harder probes must reach
 
 
 def with_directions(
     own: Components, probes: list[Block], noise: Noise, share: float, n_jobs: int | None
 ) -> Components:
-    """Add the directions, for this `share` of charts like the `probes`, if they explain those better."""
+    """Add the directions, for this `share` of charts like the `probes`, if some of those call for one."""
     angles, top = np.pi * np.arange(S := _DIRECTIONS) / S, own.log_frequencies.argmax()
     along = np.array([np.outer(axis, axis) for axis in np.c_[np.cos(angles), np.sin(angles)]])
     shears, copies = (along + _STRETCH * (np.eye(2) - along)) / np.sqrt(_STRETCH), np.full(S, top)
@@ -29,8 +29,8 @@ def with_directions(
     hardness = losses[..., 0].mean(axis=1) / counts.clip(1)
     harder = losses[hardness >= np.median(hardness)]
     ratios = np.exp(np.minimum(harder[..., :1] - harder[..., 1:], 5)).mean(axis=2)
-    gains = np.log((1 + _ODDS * ratios) / (1 + _ODDS))
-    if not gains.mean() + gains.std() / np.sqrt(len(gains)) > _GAIN:  # few probes leave doubt in favour
+    # Most charts have no direction even in a field of ridges, so the mean over a few probes would say little.
+    if not np.quantile(ratios, 0.9) > _FAVOURED:
         return own
     return own._replace(
         which=np.r_[own.which, own.which[copies]],

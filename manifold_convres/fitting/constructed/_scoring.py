@@ -16,7 +16,7 @@ _BENDING = (
 )
 _FOLDING = 5.0  # a metric that distorts more than this would fold a curved cloud onto itself
 _FEWEST = 40  # samples, with fewer than which detail cannot be told from noise
-_TIE = 3.0  # nats
+_TIE = 0.03  # nats a target
 _PRECISION = 1e-4  # of the mean squared miss: predicting a target better than this earns nothing
 
 
@@ -56,7 +56,7 @@ class Scoring:
         if plain.prior.parameters.length < spacing and len(self.Y) > _FEWEST and not self.known:
             guess = medians._replace(length=lengths[1], noise=1.0)
             noisy = self._descend(self._rescaled(start._replace(logs=np.log(guess)), design), changes[:0])
-            plain = noisy if self._loss(noisy) < self._loss(plain) + _TIE else plain
+            plain = noisy if self._loss(noisy) < self._loss(plain) + _TIE * len(design.rows) else plain
         # A smooth function that the samples only just resolve is noise on every thinned set of them.
         if (noise := plain.prior.parameters.noise) > 0.5 and len(self.Y) > _FEWEST and not self.known:
             guess = medians._replace(length=2 * spacing + 1e-7, smoothness=30, other_sill=1e-4, noise=1e-4)
