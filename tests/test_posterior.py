@@ -90,6 +90,12 @@ def test_asking_for_error_bars_leaves_the_values_as_they_are(solver):
     assert (model.predict(data.X, return_std=True)[0] == model.predict(data.X)).all()
 
 
+def test_the_surface_of_a_large_cloud_has_no_hole_between_its_charts():
+    X, Q = np.split(datasets.make_sphere(220_000).X, [20_000])
+    gradients = ManifoldRegressor().fit(X, X[:, 2]).predict_gradient(Q)
+    assert_allclose(gradients, [0, 0, 1] - Q[:, 2:] * Q, atol=1e-3)
+
+
 @pytest.mark.parametrize(("west", "side"), [(-95, 15), (-50, 14), (20, 17)])
 def test_a_metric_does_not_bend_a_regional_grid_of_exact_values(west, side):
     def field(P):

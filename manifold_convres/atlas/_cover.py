@@ -55,10 +55,13 @@ class Patches(NamedTuple):
         frames = self.axes[:, : self.n_axes] * (self.widths[:, : self.n_axes, None] > 0)
         return Charts(self.centers, 2 * self.supports, frames, np.zeros(len(frames)), full_cover)
 
-    def ring(self, tangents: int, span: int, share: float) -> FloatArray:
-        """Return points on the quadric, (C, m, D), at this `share` of r/2 along the first `span` axes."""
+    def ring(self, tangents: int, span: int, share: float, count: int = 8) -> FloatArray:
+        """Return points on the quadric, (C, m, D), at this `share` of r/2 along the first `span` axes.
+
+        On a circle there are `count` of them.
+        """
         extents = np.minimum(self.widths, (self.supports / self.sample_radii)[:, None])
-        z = share * _directions(span, extents.shape[1]) * extents[:, None]
+        z = share * _directions(span, extents.shape[1], count) * extents[:, None]
         if self.surface.size:
             z[..., span:] = monomials(z[..., :tangents]) @ self.surface[..., span:]
         return self.centers[:, None] + self.sample_radii[:, None, None] * (z @ self.axes)
@@ -122,16 +125,20 @@ class Cover:
         X, rounds, indices = self.tree.X, [self.around_samples()], []
         (low, high, _), limit = self.tree.extent(), _SURROUNDINGS * self.tree.radii[0] + 1e-300
         budget, fresh = 8 * len(rounds[0].gaps) + 1000, rounds[0]
+        # Among very many balls, eight points a rim miss a few holes. A learned surface can afford none.
+        count = 16 if len(X) > LARGE / 5 or not self.normals else 8
         while len(fresh.gaps) and budget > 0 and not self.is_whole and self.radius is None:
             rings = {
-                span: fresh.take(fresh.spans == span).ring(self.tangents, span, 0.97)
+                span: fresh.take(fresh.spans == span).ring(self.tangents, span, 0.97, count)
                 for span in np.unique(fresh.spans)
             }
             # In three dimensions and more, the surroundings would take many times the charts of the cloud.
             rims = np.concatenate(
                 [(r.clip(low, high) if span > 2 else r).reshape(-1, len(low)) for span, r in rings.items()]
             )
-            indices.append(BallIndex.build(fresh.centers, self._sizes.inner ** (1 / 3) * fresh.supports))
+            indices.append(
+                BallIndex.build(fresh.centers, _INNER[0] ** (1 / 3 / max(self.dim, 2)) * fresh.supports)
+            )
             for index in indices[::-1]:
                 tasks = [(index, rims[part]) for part in split(len(rims), 16_384)]
                 rims = np.concatenate(on_threads(_outside, tasks, self.n_jobs))
@@ -218,7 +225,8 @@ class Cover:
         n = len(self._searched[1])
         held = min(max(round(self.size * n / len(self.tree.X)), 1), n, 256)
         fitted = min(round(_OVERLAP * max(held, 12)), n)
-        inner = float(np.interp(n, [0, LARGE], _INNER)) ** (1 / max(self.dim, 2))
+        # A learned surface has no coarser level that could stand in where three balls fail to meet.
+        inner = float(np.interp(n * self.normals, [0, LARGE], _INNER)) ** (1 / max(self.dim, 2))
         return Sizes(held, fitted, (self.radius or 0.0) / 2, inner, self.islands)
 
     def _over(self, seeds: BoolArray) -> Balls:
@@ -235,9 +243,9 @@ def _outside(index: BallIndex, points: FloatArray) -> FloatArray:
 
 
 @cache
-def _directions(span: int, size: int) -> FloatArray:
+def _directions(span: int, size: int, count: int) -> FloatArray:
     """Return unit vectors of length `size`, spread over the sphere of the first `span` axes."""
-    turns = np.arange(4) * np.pi / 4
+    turns = np.arange(count // 2) * 2 * np.pi / count
     half = (
         np.c_[np.cos(turns), np.sin(turns)]
         if span == 2

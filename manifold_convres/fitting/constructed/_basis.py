@@ -38,7 +38,7 @@ def basis(thinness: tuple[int, ...], count: int, degree: int) -> Basis:
         pool[:, :wide] = spread * np.sin(np.pi / 2 * u[:, :1]) ** (1 / wide)
     values = evaluate(terms, LINEAR_LIMIT * pool.T.copy(), np.ones(len(pool)))
     # Evenly spread nodes come first. Discrete Leja points, the pivots of the rest, keep it stable.
-    coarse = min(M, max(K + 1, round(0.23 * M)))
+    coarse = min(M, max(K + 1, round(0.33 * M)))
     even = round(1.8 * coarse) + 2
     pivots = np.argsort(lu(values[:, even:].T, p_indices=True)[0])[:M]
     chosen = np.r_[:even, even + pivots]

@@ -161,7 +161,7 @@ class LevelSolver:
         kinds = kinds.view(f"S{kinds.shape[1]}")[:, 0]
         # Outer samples, and how fast they thin out: among samples, in a gap, in a wide one, and far away.
         # The long edge of a wide gap needs many, to average out the detail that does not reach across it.
-        outers = [(24 - 12 * self.costliness, 1.5), (96, 2.5), (96 + min(n / 200, 400), 4.0), (96, 1.5)]
+        outers = [(24 - 8 * self.costliness, 1.5), (96, 2.5), (96 + min(n / 200, 400), 4.0), (96, 1.5)]
 
         def block(which: IntArray, terms: Basis) -> tuple[IntArray, Block]:
             p, (count, power) = patches.take(which), outers[places[which[0]]]
