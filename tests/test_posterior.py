@@ -96,6 +96,13 @@ def test_the_surface_of_a_large_cloud_has_no_hole_between_its_charts():
     assert_allclose(gradients, [0, 0, 1] - Q[:, 2:] * Q, atol=1e-3)
 
 
+def test_large_charts_in_many_columns_have_the_error_bars_of_the_noise():
+    data = datasets.lift(datasets.make_torus(4500, noise=0.02), 200)
+    model, Q = ManifoldRegressor().fit(data.X[:4000], data.y[:4000]), data.X[4000:]
+    assert model.in_support(Q).mean() > 0.99
+    assert np.quantile(model.predict(Q, return_std=True)[1], 0.9) < 2 * 0.02
+
+
 @pytest.mark.parametrize(("west", "side"), [(-95, 15), (-50, 14), (20, 17)])
 def test_a_metric_does_not_bend_a_regional_grid_of_exact_values(west, side):
     def field(P):

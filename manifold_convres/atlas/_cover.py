@@ -12,7 +12,7 @@ from ._balls import Balls, Sizes, balls_at, balls_over
 from ._charts import Charts
 from ._frames import chart_frames, monomials
 from ._neighbours import Neighbours
-from ._queries import graded
+from ._queries import graded, nearest
 from ._search import BallIndex
 from ._tree import SampleTree, distances_to, evenly
 
@@ -167,6 +167,17 @@ class Cover:
     def at(self, centers: FloatArray) -> Patches:
         """Return the charts with these centres."""
         return self.patches(balls_at(self._searched[0], centers, self._sizes))
+
+    @cached_property
+    def is_even(self) -> bool:
+        """Whether the samples leave no more gaps than random ones: no tracks, holes or edges."""
+        patches = self.at(evenly(self.tree.X, 512))
+        ring = patches.ring(self.tangents, self.tangents, 1.0)
+        points = ring.reshape(-1, ring.shape[2])
+        gaps = nearest(self.tree, points, 1, np.full(len(points), -1.0))[0].reshape(ring.shape[:2])
+        # A ball that should hold seven random samples is empty about twice in a thousand.
+        empty = gaps > (7 / self.size) ** (1 / self.tangents) * patches.supports[:, None]
+        return bool(empty.mean() < 0.006)
 
     def patches(self, balls: Balls) -> Patches:
         """Return the charts of these balls."""

@@ -122,7 +122,8 @@ def construct(
         spans = replace(finest, bare=False).at(evenly(tree.X, 32)).spans
         layered = options.bare and bool(np.mean(spans > options.dim) > 0.3)
         solvers = [
-            LevelSolver(own, own_slopes, cover, prior, noise, options, chances, layered) for cover in covers
+            LevelSolver(own, own_slopes, cover, prior, noise, options, chances, layered, finest)
+            for cover in covers
         ]
         levels, held_out = _fit_levels(solvers)
         first = solvers[len(covers) > 1]

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from ..._util import FloatArray, IntArray, on_threads, on_workers, split
-from ...atlas import FINEST, LARGE, Cover, Patches, distances_to, evenly, graded, members
+from ...atlas import FEW_COLUMNS, FINEST, LARGE, Cover, Patches, distances_to, evenly, graded, members
 from ...model import Polynomials
 from .._samples import Samples, Slopes
 from ._basis import LINEAR_LIMIT, UNUSED, Basis, basis
@@ -66,6 +66,7 @@ class LevelSolver:
     options: Options
     chances: FloatArray  # (n,): of each sample to be probed
     layered: bool  # as in `Block`
+    finest: Cover
     mixture: Mixture = field(init=False)
 
     @property
@@ -163,6 +164,10 @@ class LevelSolver:
         # The long edge of a wide gap needs many, to average out the detail that does not reach across it.
         outers = [(24 - 8 * self.costliness, 1.5), (96, 2.5), (96 + min(n / 200, 400), 4.0), (96, 1.5)]
 
+        # In many columns a large chart bends far round, and its nodes off the manifold would pass for gaps.
+        bent = projected and tree.X.shape[1] > FEW_COLUMNS and self.cover.size > 2 * self.finest.size
+        filled = bent and self.finest.is_even
+
         def block(which: IntArray, terms: Basis) -> tuple[IntArray, Block]:
             p, (count, power) = patches.take(which), outers[places[which[0]]]
             radii = np.full(len(which), -1.0) if thinned else p.sample_radii
@@ -178,7 +183,7 @@ class LevelSolver:
             return which, Block(
                 X, Y, weights, tree.scales, self.slopes.directions, self.slopes.values, own, starts, outer,
                 (distances < limits).sum(axis=1), p, widths[which], terms, projected, self.cover.dim,
-                self.cover.tangents, self.layered,
+                self.cover.tangents, self.layered, filled and not places[which[0]],
             )  # fmt: skip
 
         tasks = []

@@ -39,6 +39,7 @@ class Block(NamedTuple):
     dim: int  # of the manifold
     tangents: int  # as in `Cover`
     layered: bool  # whether the samples may be tracks or layers in a domain of more dimensions
+    filled: bool  # whether the samples are known to fill the charts
     lever: float = 1.0  # the noise of a value over that of a slope
     tuning: int = 0  # if not zero, so many leading outputs weigh the mixture's components for all
 
@@ -148,7 +149,7 @@ def observe(block: Block, chart: int) -> Observations:
         linalg.multiply_into(from_nodes, terms.T, basis.projection, False, False)
     return Observations(
         points, roots[:direct], functionals, values, means, moved, F, max(F - block.nearby[chart], 0), count,
-        rest, (1 - filled) ** 2, start + inside, roots[F:][inside], terms, from_nodes, places, held_rest,
+        rest, (1 - filled) ** 2 * (not block.filled), start + inside, roots[F:][inside], terms, from_nodes, places, held_rest,
     )  # fmt: skip
 
 
