@@ -149,7 +149,8 @@ def observe(block: Block, chart: int) -> Observations:
         linalg.multiply_into(from_nodes, terms.T, basis.projection, False, False)
     return Observations(
         points, roots[:direct], functionals, values, means, moved, F, max(F - block.nearby[chart], 0), count,
-        rest, (1 - filled) ** 2 * (not block.filled), start + inside, roots[F:][inside], terms, from_nodes, places, held_rest,
+        rest, (1 - filled) ** 2 * (not block.filled), start + inside, roots[F:][inside], terms, from_nodes,
+        places, held_rest,
     )  # fmt: skip
 
 
