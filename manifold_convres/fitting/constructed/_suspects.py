@@ -47,7 +47,7 @@ def _suspects(solver: LevelSolver, residuals: FloatArray, least: FloatArray) -> 
     scaled = np.abs(residuals) * np.sqrt(weights)[:, None]
     large = scaled > _STANDS_OUT * (np.median(evenly(scaled, 2000), axis=0) + least)
     totals = np.einsum("nk,nk->k", scaled, scaled)
-    large &= _matter(scaled * large, totals)
+    large &= _matter(scaled * large, totals, Y.shape[1])
     places = np.flatnonzero(large.any(axis=1))
     around = nearest(solver.cover.tree, X[places], 1 + _NEIGHBOURS, np.full(len(places), -1.0))[1][:, 1:]
     for output in np.flatnonzero(large[places].any(axis=0)):
@@ -58,11 +58,14 @@ def _suspects(solver: LevelSolver, residuals: FloatArray, least: FloatArray) -> 
         rows, near = rows[beyond], near[beyond]
         equal = (y[near] == np.median(y[near], axis=1, keepdims=True)).mean(axis=1) > 0.4
         rows = rows[(sizes[rows] > _STANDS_OUT * (np.median(sizes[near], axis=1) + least[output])) & ~equal]
-        suspect[rows, output] = _matter(sizes[rows], totals[output])
+        suspect[rows, output] = _matter(sizes[rows], totals[output], Y.shape[1])
     return suspect
 
 
-def _matter(sizes: FloatArray, totals: Any) -> Any:
-    """Whether suspects of these `sizes` are worth another fit, in each output."""
+def _matter(sizes: FloatArray, totals: Any, k: int) -> Any:
+    """Whether suspects of these `sizes` are worth another fit, in each output.
+
+    Each of `k` outputs is another chance for one real extreme to stand out, so that must hold `k` times more.
+    """
     squares = sizes * sizes
-    return (squares.sum(axis=0) > _TOGETHER * totals) | (squares.max(axis=0, initial=0) > _ALONE * totals)
+    return (squares.sum(axis=0) > _TOGETHER * totals) | (squares.max(axis=0, initial=0) > k * _ALONE * totals)
